@@ -1,0 +1,1 @@
+"""What a network is: activations, formulas, initialisers and the stack."""

@@ -1,0 +1,122 @@
+"""Initialisers: each is a distribution and a rule for the variance of a weight."""
+
+import ast
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from actlab.errors import ActlabError, quote, unknown
+from actlab.network import syntax
+from actlab.network.formulas import evaluate_constant
+
+LARGEST = 1e100
+
+_FANS: dict[str, Callable[[int, int], float]] = {
+    "fan_in": lambda fan_in, fan_out: fan_in,
+    "fan_out": lambda fan_in, fan_out: fan_out,
+    "fan_avg": lambda fan_in, fan_out: (fan_in + fan_out) / 2,
+    "fan_geo_avg": lambda fan_in, fan_out: math.sqrt(fan_in * fan_out),
+}
+_CHOICES = {"mode": tuple(_FANS), "distribution": ("normal", "uniform", "truncated_normal")}
+
+
+@dataclass(frozen=True)
+class Initializer:
+    """Var W = scale / fan(fan_in, fan_out). Biases are uniform within 1/sqrt(fan_in) if `uniform_bias`."""
+
+    distribution: str  # normal, uniform, truncated_normal or orthogonal
+    scale: float
+    fan: Callable[[int, int], float]
+    uniform_bias: bool = False
+
+    def std(self, fan_in: int, fan_out: int) -> float:
+        return math.sqrt(self.scale / self.fan(fan_in, fan_out))
+
+
+@dataclass(frozen=True)
+class Preset:
+    """A name for an initialiser. A parameter whose default is None must be given."""
+
+    name: str
+    formula: str
+    build: Callable[..., Initializer | None]
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    aliases: tuple[str, ...] = ()
+
+
+def _scaling(scale: float, mode: str, distribution: str) -> Initializer:
+    return Initializer(distribution, scale, _FANS[mode])
+
+
+def _family(name: str, scale: float, mode: str, *others: str) -> list[Preset]:
+    return [
+        Preset(
+            f"{name}_{shape}",
+            f"Var W = {scale:g} / {mode}",
+            lambda mode, distribution: _scaling(scale, mode, distribution),
+            {"mode": mode, "distribution": shape},
+            (*([name, *others] if shape == "normal" else []), *(f"{other}_{shape}" for other in others)),
+        )
+        for shape in ("normal", "uniform")
+    ]
+
+
+def _no_fan(fan_in: int, fan_out: int) -> float:
+    return 1.0
+
+
+PRESETS = (
+    *_family("xavier", 1, "fan_avg", "glorot"),
+    *_family("he", 2, "fan_in", "kaiming"),
+    *_family("lecun", 1, "fan_in"),
+    Preset(
+        "variance_scaling",
+        "Var W = scale / mode",
+        _scaling,
+        {"scale": 1.0, "mode": "fan_in", "distribution": "normal"},
+    ),
+    Preset("normal", "Var W = std^2", lambda std: Initializer("normal", std**2, _no_fan), {"std": 1.0}),
+    Preset(
+        "uniform",
+        "W within +-limit",
+        lambda limit: Initializer("uniform", limit**2 / 3, _no_fan),
+        {"limit": None},
+    ),
+    Preset("orthogonal", "Var W = 1 / max(fan_in, fan_out)", lambda: Initializer("orthogonal", 1, max)),
+    Preset(
+        "torch_default",
+        "W and biases within +-1 / sqrt(fan_in)",
+        lambda: Initializer("uniform", 1 / 3, _FANS["fan_in"], uniform_bias=True),
+    ),
+    Preset("tuned", "what `actlab tune` finds for the stack", lambda: None),
+)
+_NAMES = {name: preset for preset in PRESETS for name in (preset.name, *preset.aliases)}
+_SQUASHED = {syntax.squash(name): preset for name, preset in _NAMES.items()}
+
+
+def _argument(key: str, tree: ast.expr, params: Mapping[str, float]) -> str | float:
+    if key in _CHOICES:
+        word = ast.unparse(tree).strip("'")
+        for choice in _CHOICES[key]:
+            if syntax.squash(word) == syntax.squash(choice):
+                return choice
+        raise unknown(key, word, _CHOICES[key])
+    value = evaluate_constant(tree, params)
+    if value and not 1 / LARGEST <= value <= LARGEST:
+        raise ActlabError(f"{key} must be 0 or from 1e-100 to 1e100, found {value:g}")
+    return value
+
+
+def parse_initializer(text: str, params: Mapping[str, float] | None = None) -> tuple[str, Initializer | None]:
+    """The canonical name and the initialiser; None for `tuned`, which depends on the rest of the stack."""
+    call = syntax.split_call(syntax.parse(text, _SQUASHED))
+    if call is None or (preset := _SQUASHED.get(syntax.squash(call[0]))) is None:
+        raise unknown("initialiser", call[0] if call else text, _NAMES)
+    bound = syntax.bind(preset.name, preset.parameters, *call[1:])
+    values = {**preset.parameters, **{key: _argument(key, tree, params or {}) for key, tree in bound.items()}}
+    for key, value in values.items():
+        if value is None:
+            raise ActlabError(f"{quote(text)} needs its {key}, as in {preset.name}({key}=0.05)")
+    changed = ", ".join(f"{key}={value}" for key, value in values.items() if key in bound)
+    return f"{preset.name}({changed})" if changed else preset.name, preset.build(**values)

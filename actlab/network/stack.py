@@ -1,0 +1,64 @@
+"""A stack, resolved: all that the engines and the theory need to know about one network."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from actlab.network.activations import Activation
+from actlab.network.initializers import Initializer
+from actlab.wide import Array
+
+NORM_EPSILON = 1e-5
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """What enters the first layer: `rows` of scaled data, or else standard normal draws; then shifted."""
+
+    features: int
+    corr: float = 0.0
+    mean: float = 0.0
+    std: float = 1.0
+    rows: Array | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Stack:
+    """Each layer is linear, norm, activation, dropout, and then the skip."""
+
+    label: str
+    activation: Activation
+    initializer: Initializer
+    widths: tuple[int, ...]
+    inputs: Inputs
+    gain: float = 1.0
+    bias_mean: float = 0.0
+    bias_std: float = 0.0
+    norm: str = "none"
+    dropout: float = 0.0
+    residual: float = 0.0
+
+    @property
+    def depth(self) -> int:
+        return len(self.widths)
+
+    @cached_property
+    def fans(self) -> tuple[int, ...]:
+        """The width before the first layer, and after each."""
+        return (self.inputs.features, *self.widths)
+
+    @cached_property
+    def shapes(self) -> frozenset[tuple[int, int]]:
+        """Each distinct (fan_in, fan_out)."""
+        return frozenset(zip(self.fans, self.widths, strict=False))
+
+    def weight_std(self, layer: int) -> float:
+        return self.gain * self.initializer.std(self.fans[layer], self.widths[layer])
+
+    def bias_limit(self, layer: int) -> float:
+        """The half-width of the initialiser's own uniform biases, which add to the normal ones."""
+        return 1 / math.sqrt(self.fans[layer]) if self.initializer.uniform_bias else 0.0
+
+    def skip(self, layer: int) -> float:
+        """The branch's weight beside the skip connection; 0 where the layer has no skip."""
+        return self.residual if self.fans[layer] == self.widths[layer] else 0.0

@@ -1,0 +1,1 @@
+"""Measuring real random networks: the engines, their layers, statistics and training."""

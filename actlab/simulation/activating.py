@@ -1,0 +1,84 @@
+"""An activation applied at any scale, and the cause where float64 can't follow it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from actlab.network.activations import Activation
+from actlab.network.properties import doubles, is_homogeneous, noise_floor
+from actlab.simulation.scaled import Scaled
+from actlab.wide import Array, shift
+
+Faults = dict[int, str]  # by a seed's index: overflow, underflow or undefined
+
+_FAR = 200  # past 2**200, or under 2**-200, a row is tried for f(2z) = 2 f(z)
+_SMALLEST = 2.0**-1000
+
+
+def _raises(function: Callable[[Array], Any], x: Array, **events: Any) -> bool:
+    try:
+        with np.errstate(**events):
+            function(x)
+    except FloatingPointError:
+        return True
+    return False
+
+
+def _inspect(activation: Activation, argument: Array, result: Array, faults: Faults) -> Array:
+    """Record the seeds whose result is infinite, undefined or a false zero, and zero them."""
+    peaks = np.abs(result).max(axis=(-2, -1))
+    for index in np.flatnonzero(~np.isfinite(peaks) | (peaks < _SMALLEST)).tolist():
+        x = argument[index]
+        if not np.isfinite(peaks[index]):
+            overflowed = np.isinf(x).any() or _raises(activation.value, x, over="raise")
+            faults.setdefault(index, "overflow" if overflowed else "undefined")
+        elif peaks[index] or any(
+            _raises(function, x, over="raise", under="raise") for function in (activation.value, activation.slope)
+        ):
+            faults.setdefault(index, "underflow")
+    if faults:
+        result = result.copy()
+        result[list(faults)] = 0.0
+    return result
+
+
+def _carry(activation: Activation, z: Scaled, faults: Faults) -> tuple[Array, Scaled]:
+    """f of rows that have exponents: a far row keeps its excess where f is linear in scale out there."""
+    peak, size = np.frexp(np.abs(z.values).max(axis=-1, keepdims=True))
+    size = np.where(peak == 0, 0, size + z.powers())
+    excess = size - np.clip(size, -_FAR, _FAR)
+    argument = shift(z.values, z.powers() - excess)
+    result = activation.value(argument)
+    if excess.any() and (bound := (excess != 0) & ~doubles(activation, argument, result)).any():
+        excess = np.where(bound, 0, excess)
+        argument = shift(z.values, z.powers() - excess)
+        result = activation.value(argument)
+        lost = bound & (size < 0) & (np.abs(result).max(axis=-1, keepdims=True) < _SMALLEST)
+        lost |= (peak == 0) & ~result.any(axis=-1, keepdims=True)
+        for index in np.flatnonzero(lost.all(axis=(-2, -1)) & bound.any(axis=(-2, -1))).tolist():
+            faults.setdefault(index, "underflow")
+    return argument, Scaled(result, excess)
+
+
+def activate(activation: Activation, z: Scaled, faults: Faults) -> tuple[Array, Scaled]:
+    """f(z), and the argument at which the slope is the true one."""
+    if z.exponent is None or is_homogeneous(activation):
+        argument, out = z.values, Scaled(activation.value(z.values), z.exponent)
+    else:
+        argument, out = _carry(activation, z, faults)
+    if floor := noise_floor(activation):
+        peaks = np.abs(argument).max(axis=(-2, -1))
+        for index in np.flatnonzero((peaks > 0) & (peaks < 4 * floor)).tolist():
+            faults.setdefault(index, "underflow")
+    if not out.in_range():
+        out = Scaled(_inspect(activation, argument, out.values, faults), out.exponent).balanced()
+    return argument, out
+
+
+def pull_back(activation: Activation, argument: Array, gradient: Scaled, faults: Faults) -> Scaled:
+    """The gradient before the activation, from the one after it."""
+    out = Scaled(activation.pull_back(argument, gradient.values), gradient.exponent)
+    if out.in_range():
+        return out
+    return Scaled(_inspect(activation, argument, out.values, faults), out.exponent).balanced()

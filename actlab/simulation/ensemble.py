@@ -1,0 +1,54 @@
+"""Every seed of every stack: plan the tasks, run them, and join what they measured."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from actlab.network.stack import Stack
+from actlab.results import MEASURED, Ending, Histogram, Progress
+from actlab.simulation.histograms import bin_values
+from actlab.simulation.planning import Request, plan
+from actlab.simulation.propagation import Outcome, Task, propagate
+from actlab.simulation.threads import run_tasks
+from actlab.wide import Wide
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """One stack's statistics, each (seeds, depth), its histograms, and the seeds that ended early."""
+
+    engine: str
+    columns: dict[str, Wide]
+    histograms: tuple[Histogram, ...]
+    endings: tuple[Ending, ...]
+
+
+def _join(task: Task, outcomes: list[Outcome], bins: int) -> Measurement:
+    columns = {name: Wide.concatenate([each.columns[name] for each in outcomes]) for name in MEASURED}
+    endings = tuple(ending for each in outcomes for ending in each.endings)
+    histograms = []
+    for quantity, layer in sorted(outcomes[0].samples, key=lambda key: (key[0] == "gradient", key[1] or 0)):
+        samples = [sample for each in outcomes for sample in each.samples.get((quantity, layer), ())]
+        if samples and not any(ending.hides(quantity, layer) for ending in endings):
+            histograms.append(bin_values(quantity, layer, samples, bins))
+    return Measurement(task.engine, columns, tuple(histograms), endings)
+
+
+def _steps(task: Task) -> int:
+    depth = task.stacks[0].depth
+    recomputed = (depth - 1) // task.segment * task.segment
+    return len(task.stacks) * len(task.seeds) * (2 * depth + recomputed if task.gradients else depth)
+
+
+def simulate(
+    stacks: Sequence[Stack], request: Request, workers: int = 1, progress: Progress | None = None
+) -> list[Measurement]:
+    tasks, at_once = plan(stacks, request, workers)
+    waiting: dict[Stack, list[Outcome]] = {}
+    measured = {}
+    results = run_tasks(propagate, tasks, at_once, sum(map(_steps, tasks)), progress)
+    for outcomes, task in zip(results, tasks, strict=True):
+        for stack, outcome in zip(task.stacks, outcomes, strict=True):
+            waiting.setdefault(stack, []).append(outcome)
+            if task.seeds[-1] == request.seeds[-1]:
+                measured[stack] = _join(task, waiting.pop(stack), request.bins)
+    return [measured[stack] for stack in stacks]

@@ -1,0 +1,169 @@
+"""Both passes through stacks that share their draws, for a few seeds at once."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from actlab.network.stack import Inputs, Stack
+from actlab.results import Ending
+from actlab.simulation import layers
+from actlab.simulation.activating import Faults
+from actlab.simulation.draws import UNIFORM_LIMIT, Draws, draw, permutations
+from actlab.simulation.scaled import Scaled
+from actlab.simulation.statistics import Sheet, forward_statistics, gradient_statistics
+from actlab.simulation.weights import Weights, draw_weights, weight_scale
+from actlab.wide import Wide
+
+Samples = dict[tuple[str, int | None], list[Scaled]]  # by quantity and layer: some seeds' values
+
+_NUDGE = 2.0**-51
+
+
+@dataclass(frozen=True)
+class Task:
+    """Stacks of one shape, engine and distribution, and the seeds to run them for."""
+
+    stacks: tuple[Stack, ...]
+    engine: str
+    seeds: range
+    batch: int
+    gradients: bool
+    segment: int  # the backward pass holds this many layers at a time, and recomputes the rest
+    sampled_layers: frozenset[int] = frozenset()  # where values are kept for histograms...
+    sampled_seeds: range = range(0)  # ...and for which seeds
+    nudge: int = 0  # if not 0, picks a pattern of rounding errors to add at each layer
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a task measured of one stack."""
+
+    columns: dict[str, Wide]
+    samples: Samples
+    endings: list[Ending]
+
+
+def draw_inputs(inputs: Inputs, seeds: Sequence[int], batch: int) -> Scaled:
+    if inputs.rows is not None:
+        x = inputs.rows[[permutations([seed], len(inputs.rows), "rows")[0, :batch] for seed in seeds], :]
+    else:
+        x = draw("normal", seeds, (batch, inputs.features), "inputs")
+        if inputs.corr:
+            shared = x.mean(axis=-2, keepdims=True)
+            together = math.sqrt(max(0.0, 1 + (batch - 1) * inputs.corr))
+            x = math.sqrt(1 - inputs.corr) * (x - shared) + together * shared
+    return Scaled(x * inputs.std + inputs.mean).balanced()
+
+
+class _Pass:
+    """One stack's way through a task."""
+
+    def __init__(self, task: Task, stack: Stack, draws: Draws) -> None:
+        self.task, self.stack, self.draws = task, stack, draws
+        self.sheet = Sheet(len(task.seeds), stack.depth)
+        self.measure = partial(forward_statistics, stack.activation)
+        self.samples: Samples = {}
+        self.endings: dict[int, Ending] = {}
+        self.h = draw_inputs(stack.inputs, task.seeds, task.batch)
+        self.gradient = Scaled(draw("normal", task.seeds, (task.batch, stack.widths[-1]), "gradient"))
+        self.tape: list[tuple[layers.Layer, layers.Trace]] = []
+        self._sample("input", None, self.h)
+
+    @property
+    def alive(self) -> bool:
+        return len(self.endings) < len(self.task.seeds)
+
+    def _sample(self, quantity: str, layer: int | None, values: Scaled) -> None:
+        self.samples[quantity, layer] = [
+            Scaled(values.values[index].copy(), None if values.exponent is None else values.exponent[index])
+            for index, seed in enumerate(self.task.seeds)
+            if seed in self.task.sampled_seeds
+        ]
+
+    def _end(self, faults: Faults, layer: int, backward: bool) -> None:
+        for index, kind in faults.items():
+            self.endings.setdefault(index, Ending(kind, layer, self.task.seeds[index], backward))
+
+    def _nudged(self, values: Scaled, layer: int) -> Scaled:
+        noise = self.draws.at(f"nudge {self.task.nudge}", "uniform", layer, values.values.shape[1:])
+        return Scaled(values.values * (1 + noise * (_NUDGE / UNIFORM_LIMIT)), values.exponent)
+
+    def forward(self, index: int, weights: Weights, measure: bool, remember: bool) -> None:
+        stack, mask = self.stack, None
+        if stack.dropout:
+            uniform = self.draws.at("dropout", "uniform", index, (self.task.batch, stack.widths[index]))
+            mask = layers.dropout_mask(uniform, stack.dropout)
+        bias = layers.draw_bias(stack, self.draws, index)
+        scale = weight_scale(stack, index)
+        layer = layers.Layer(weights, scale, bias, stack.norm, stack.activation, mask, stack.skip(index))
+        faults: Faults = {}
+        h = self._nudged(self.h, index) if self.task.nudge else self.h
+        self.h, z, trace = layers.forward(layer, h, remember, faults)
+        if remember:
+            self.tape.append((layer, trace))
+        if measure:
+            self._end(faults, index, backward=False)
+            self.sheet.add(index, self.measure, self.h, z, Scaled(trace.argument))
+            if index in self.task.sampled_layers:
+                self._sample("output", index, self.h)
+
+    def backward(self, index: int) -> None:
+        """Measure the gradient at this layer's output, and carry it to the layer before."""
+        self.sheet.add(index, gradient_statistics, self.gradient)
+        if index in self.task.sampled_layers:
+            self._sample("gradient", index, self.gradient)
+        layer, trace = self.tape.pop()
+        if index:
+            faults: Faults = {}
+            gradient = self._nudged(self.gradient, index) if self.task.nudge else self.gradient
+            self.gradient = layers.backward(layer, trace, gradient, faults).input
+            if layer.skip:  # without a skip, the next activation's pull-back balances it
+                self.gradient = self.gradient.balanced()
+                faults = {seed: kind for seed, kind in faults.items() if kind != "underflow"}
+            self._end(faults, index - 1, backward=True)
+
+    def outcome(self) -> Outcome:
+        columns = self.sheet.columns()
+        for index, ending in self.endings.items():
+            columns["grad_var"].mantissa[index, : ending.layer + 1 if ending.backward else None] = np.nan
+            for column in () if ending.backward else columns.values():
+                column.mantissa[index, ending.layer :] = np.nan
+        return Outcome(columns, self.samples, list(self.endings.values()))
+
+
+def propagate(task: Task, tick: Callable[[int], None]) -> list[Outcome]:
+    """Run a task. `tick` hears how many (stack, seed) pairs passed each layer, and may raise to stop it."""
+    first = task.stacks[0]
+    draws = Draws(task.seeds, first.depth)
+    segments = [range(start, min(start + task.segment, first.depth)) for start in range(0, first.depth, task.segment)]
+    pairs = len(task.stacks) * len(task.seeds)
+
+    def advance(running: list[_Pass], segment: range, measure: bool, remember: bool) -> None:
+        for index in segment:
+            if running := [each for each in running if each.alive]:
+                weights = draw_weights(first, task.engine, draws, index, task.batch)
+                for each in running:
+                    each.forward(index, weights, measure, remember)
+            tick(pairs)
+
+    with np.errstate(all="ignore"):
+        passes = [_Pass(task, stack, draws) for stack in task.stacks]
+        checkpoints = []
+        for segment in segments:
+            if task.gradients:
+                checkpoints.append([each.h for each in passes])
+            advance(passes, segment, measure=True, remember=task.gradients and segment is segments[-1])
+        for segment in reversed(segments if task.gradients else []):
+            for each, h in zip(passes, checkpoints.pop(), strict=True):
+                each.h = h
+            if segment is not segments[-1]:
+                advance(passes, segment, measure=False, remember=True)
+            for index in reversed(segment):
+                for each in passes:
+                    if each.alive:
+                        each.backward(index)
+                tick(pairs)
+        return [each.outcome() for each in passes]
