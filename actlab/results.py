@@ -20,6 +20,7 @@ SPREAD = ("var", "grad_var")  # these also have a logarithm, and a band over see
 PREDICTED = ("theory_mean", "theory_var", "theory_pre_var", "theory_corr", "theory_grad_var")
 SEED_COLUMNS = (*MEASURED, *(f"log10_{name}" for name in SPREAD))
 LAYER_COLUMNS = (*SEED_COLUMNS, *(f"{name}_{end}" for name in SPREAD for end in ("low", "high")), *PREDICTED)
+HISTOGRAM_COLUMNS = ("quantity", "layer", "left", "right", "exponent", "count")
 TRAINING_COLUMNS = ("loss", "accuracy", "dead", "saturated", "sign_agreement")
 SWEEP_COLUMNS = ("log10_var", "log10_grad_var", "corr", "healthy")
 FINDING_KINDS = (
@@ -76,19 +77,19 @@ class Finding:
 
 @dataclass(frozen=True, eq=False)
 class Training:
-    """Curves (seeds, epochs + 1) at the chosen rate. Epoch 0 is before the first step."""
+    """Curves (seeds, epochs) at the chosen rate, measured at the end of each epoch."""
 
     learning_rate: float
     curves: Mapping[str, Array]
     diverged: tuple[int, ...]  # seeds
     chance: float  # the accuracy of always naming the commonest class
-    regions: Mapping[str, Any] | None = None  # for two features: the first seed's answers on a grid
+    drawings: Mapping[str, Any]  # `path`: one unit's descent; `regions`: a network's answers on a grid
 
     def median(self, column: str) -> Array:
-        """Over the seeds that didn't diverge; empty if half or more did."""
-        sound = self.curves[column][~np.isnan(self.curves["loss"][:, -1])]
-        enough = len(sound) > len(self.diverged)
-        return np.median(sound if enough else self.curves[column], axis=0)
+        """For each epoch, over the seeds that still have a value; empty if half or more have none."""
+        present = [values[~np.isnan(values)] for values in self.curves[column].T]
+        seeds = len(self.curves[column])
+        return np.array([np.median(values) if 2 * len(values) > seeds else np.nan for values in present])
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,14 +149,15 @@ def summarize(seeds: Mapping[str, Wide], predicted: Mapping[str, Wide]) -> dict[
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """One stack's part of a CSV file: whole-number keys, then values, all of one length."""
+    """One stack's part of a CSV file: plain columns, then wide ones, all of one length."""
 
     label: str
-    keys: Mapping[str, list[Any]]
+    keys: Mapping[str, Array]
     values: Mapping[str, Wide]
 
     def rows(self) -> list[Row]:
-        columns = {**self.keys, **{name: column.numbers() for name, column in self.values.items()}}
+        columns = {name: column.tolist() for name, column in self.keys.items()}
+        columns |= {name: column.numbers() for name, column in self.values.items()}
         rows = zip(*columns.values(), strict=True)
         return [{"stack": self.label, **dict(zip(columns, row, strict=True))} for row in rows]
 
@@ -172,6 +174,7 @@ class Record:
     versions: Mapping[str, str]
     fingerprint: str | None = None  # of the config and its data; None if they can't be repeated
     unmet: tuple[str, ...] = ()  # the entries of `expect` that failed
+    notes: tuple[str, ...] = ()  # what was assumed in reading data, and what tuning chose
     sweep: Sweep | None = None
     tuning: Mapping[str, Any] | None = None
 
@@ -202,28 +205,27 @@ class Record:
     def findings(self) -> list[Finding]:
         return [finding for stack in self.stacks for finding in stack.findings]
 
-    def _by_seed(self, stack: StackResult, key: str, columns: Mapping[str, Wide]) -> Table:
-        length = next(iter(columns.values())).mantissa.shape[1]
-        seeds = [seed for seed in self.seed_numbers for _ in range(length)]
-        return Table(stack.label, {"seed": seeds, key: list(range(length)) * len(self.seed_numbers)}, columns)
+    def _by_seed(self, stack: StackResult, key: str, columns: Mapping[str, Wide], first: int = 0) -> Table:
+        seeds, length = next(iter(columns.values())).mantissa.shape
+        keys = {"seed": np.repeat(self.seed_numbers, length), key: np.tile(np.arange(length) + first, seeds)}
+        return Table(stack.label, keys, {name: column.reshape(-1) for name, column in columns.items()})
 
     def table(self, name: str, stack: StackResult) -> Table:
         """One stack's part of `layers`, `seeds`, `training` or `histograms`."""
         if name == "layers":
-            return Table(stack.label, {"layer": list(range(stack.depth))}, stack.layers)
+            return Table(stack.label, {"layer": np.arange(stack.depth)}, stack.layers)
         if name == "seeds":
             return self._by_seed(stack, "layer", with_logarithms(stack.seeds))
         if name == "training":
             assert stack.training
             curves = {column: Wide.of(curve) for column, curve in stack.training.curves.items()}
-            return self._by_seed(stack, "epoch", curves)
-        bins = [
-            (each.quantity, each.layer, left, right, each.exponent, count)
-            for each in stack.histograms
-            for left, right, count in zip(each.edges.tolist(), each.edges[1:].tolist(), each.counts.tolist(), strict=False)
-        ]
-        names = ("quantity", "layer", "left", "right", "exponent", "count")
-        return Table(stack.label, {key: [row[at] for row in bins] for at, key in enumerate(names)}, {})
+            return self._by_seed(stack, "epoch", curves, first=1)
+        columns: dict[str, list[Any]] = {key: [] for key in HISTOGRAM_COLUMNS}
+        for each in stack.histograms:
+            parts = (each.quantity, each.layer, each.edges[:-1], each.edges[1:], each.exponent, each.counts)
+            for column, part in zip(columns.values(), parts, strict=True):
+                column += part.tolist() if isinstance(part, np.ndarray) else [part] * len(each.counts)
+        return Table(stack.label, {key: np.array(column) for key, column in columns.items()}, {})
 
     def _rows(self, name: str) -> list[Row]:
         return [row for stack in self.stacks for row in self.table(name, stack).rows()]

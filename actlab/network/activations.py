@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any, SupportsIndex
 
 import numpy as np
 
@@ -40,6 +41,10 @@ class Activation:
     kinks: tuple[float, ...] = ()
     builtin: Builtin | None = None
     arguments: Mapping[str, float] = field(default_factory=dict)
+    remake: Callable[[], "Activation"] | None = None  # parses it again, in another process
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        return (self.remake, ()) if self.remake else super().__reduce_ex__(protocol)
 
     @property
     def elementwise(self) -> bool:

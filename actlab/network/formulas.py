@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -34,7 +34,7 @@ class Node:
     """An operation on its operands; with no operation, x itself. Constants are plain floats."""
 
     operation: Operation | None = None
-    operands: tuple[Node | float, ...] = field(default=())
+    operands: tuple[Node | float, ...] = ()
 
 
 X = Node()
@@ -277,9 +277,8 @@ def _tidy(source: str) -> str:
     return ast.unparse(ast.parse(source, mode="eval"))
 
 
-@lru_cache(maxsize=256)
-def _parse_activation(text: str, params: tuple[tuple[str, float], ...]) -> Activation:
-    reader, tree = _Reader(dict(params)), syntax.parse(text, _BUILTINS)
+def _read_activation(text: str, reader: _Reader) -> Activation:
+    tree = syntax.parse(text, _BUILTINS)
     if call := syntax.split_call(tree):
         name, args, keywords = call
         if builtin := _BUILTINS.get(syntax.squash(name)):
@@ -299,6 +298,11 @@ def _parse_activation(text: str, params: tuple[tuple[str, float], ...]) -> Activ
         source,
         _kinks(node),
     )
+
+
+@lru_cache(maxsize=256)
+def _parse_activation(text: str, params: tuple[tuple[str, float], ...]) -> Activation:
+    return replace(_read_activation(text, _Reader(dict(params))), remake=partial(_parse_activation, text, params))
 
 
 def parse_activation(text: str, params: Mapping[str, float] | None = None) -> Activation:

@@ -17,6 +17,7 @@ _FANS: dict[str, Callable[[int, int], float]] = {
     "fan_out": lambda fan_in, fan_out: fan_out,
     "fan_avg": lambda fan_in, fan_out: (fan_in + fan_out) / 2,
     "fan_geo_avg": lambda fan_in, fan_out: math.sqrt(fan_in * fan_out),
+    "fan_max": max,
 }
 _CHOICES = {"mode": tuple(_FANS), "distribution": ("normal", "uniform", "truncated_normal")}
 
@@ -83,7 +84,7 @@ PRESETS = (
         lambda limit: Initializer("uniform", limit**2 / 3, _no_fan),
         {"limit": None},
     ),
-    Preset("orthogonal", "Var W = 1 / max(fan_in, fan_out)", lambda: Initializer("orthogonal", 1, max)),
+    Preset("orthogonal", "Var W = 1 / mode", lambda mode: _scaling(1, mode, "orthogonal"), {"mode": "fan_max"}),
     Preset(
         "torch_default",
         "W and biases within +-1 / sqrt(fan_in)",

@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 
 import numpy as np
 
-from actlab.network.activations import Activation
+from actlab.network.activations import Activation, Elementwise
 from actlab.wide import Array
 
 SATURATED_BELOW = 0.005  # of the steepest slope
@@ -69,11 +69,11 @@ def saturation(activation: Activation) -> Saturation:
     return Saturation(threshold, bool(slopes[0] < threshold), tuple(sorted(rising + falling)))
 
 
-def is_saturated(activation: Activation, x: Array) -> Array:
+def is_saturated(activation: Activation, x: Array, learned_slope: Elementwise | None = None) -> Array:
     """For each entry, whether the slope there is under 0.005 of the steepest."""
     flat = saturation(activation)
-    if len(flat.edges) > _MAX_EDGES or not activation.elementwise:
-        return np.abs(activation.slope(x)) < flat.threshold
+    if learned_slope or len(flat.edges) > _MAX_EDGES or not activation.elementwise:
+        return np.abs((learned_slope or activation.slope)(x)) < flat.threshold
     if not flat.edges:
         return np.full(x.shape, flat.starts_flat)
     mask = x <= flat.edges[0] if flat.starts_flat else x > flat.edges[0]
@@ -82,10 +82,10 @@ def is_saturated(activation: Activation, x: Array) -> Array:
     return mask
 
 
-def doubles(activation: Activation, x: Array, value: Array) -> Array:
+def doubles(activation: Activation, x: Array, value: Array, tolerance: float = 1e-13) -> Array:
     """For each row of x, whether f(2x) = 2 f(x) to rounding. `value` is f(x)."""
     error = np.abs(activation.value(2 * x) - 2 * value).max(axis=-1, keepdims=True)
-    return np.isfinite(error) & (error <= 1e-13 * np.abs(value).max(axis=-1, keepdims=True))
+    return np.isfinite(error) & (error <= tolerance * np.abs(value).max(axis=-1, keepdims=True))
 
 
 @lru_cache(maxsize=256)

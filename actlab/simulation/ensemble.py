@@ -8,7 +8,7 @@ from actlab.results import MEASURED, Ending, Histogram, Progress
 from actlab.simulation.histograms import bin_values
 from actlab.simulation.planning import Request, plan
 from actlab.simulation.propagation import Outcome, Task, propagate
-from actlab.simulation.threads import run_tasks
+from actlab.simulation.workers import run_tasks
 from actlab.wide import Wide
 
 
@@ -42,10 +42,11 @@ def _steps(task: Task) -> int:
 def simulate(
     stacks: Sequence[Stack], request: Request, workers: int = 1, progress: Progress | None = None
 ) -> list[Measurement]:
-    tasks, at_once = plan(stacks, request, workers)
+    cut = plan(stacks, request, workers)
+    tasks = cut.tasks
     waiting: dict[Stack, list[Outcome]] = {}
     measured = {}
-    results = run_tasks(propagate, tasks, at_once, sum(map(_steps, tasks)), progress)
+    results = run_tasks(propagate, tasks, cut.workers, cut.processes, sum(map(_steps, tasks)), progress)
     for outcomes, task in zip(results, tasks, strict=True):
         for stack, outcome in zip(task.stacks, outcomes, strict=True):
             waiting.setdefault(stack, []).append(outcome)

@@ -7,15 +7,16 @@ from dataclasses import dataclass
 from actlab.errors import ActlabError
 from actlab.network.stack import Stack
 from actlab.simulation.propagation import Task
-from actlab.simulation.weights import choose_engine
+from actlab.simulation.weights import choose_engine, is_implicit
 
 MAX_MEMORY = 8 * 2**30
-_STEP = 2**16  # numbers in one layer's array, over a task's seeds: enough to hide Python, and still cached
+_STEP = 2**15  # numbers in one layer's array, over a task's seeds: enough to hide Python, and still cached
 _MATRICES = 2**18  # the same for a dense layer's matrices
 _TAPE = 2**23  # numbers that a task's backward pass keeps before it turns to recomputing
-_GROUP = 2**25  # numbers that the stacks of one task may hold between them
+_GROUP = 2**26  # numbers that the stacks of one task may hold between them
 _POOLED = 2**18  # values that a histogram pools, from the first seeds
-_WORTH_A_THREAD = 2**12  # under this many numbers a step, threads only fight over the interpreter
+_WORTH_A_PROCESS = 0.4  # seconds of work
+_FREES_THE_INTERPRETER = 2**17  # numbers in one operation
 
 
 @dataclass(frozen=True)
@@ -31,68 +32,104 @@ class Request:
     nudge: int = 0
 
 
+@dataclass(frozen=True)
+class Plan:
+    tasks: list[Task]
+    workers: int
+    processes: bool
+
+
+@dataclass(frozen=True)
+class Group:
+    """Stacks that share their draws, and the sizes of one seed's largest batch and matrix."""
+
+    stacks: list[Stack]
+    engine: str
+    step: int
+    matrix: int
+
+
 def pooled_seeds(stack: Stack, request: Request) -> range:
     """The seeds whose values go into the histograms."""
     room = min(_POOLED, 16 * _POOLED // max(1, len(request.at_layers)))
     return request.seeds[: max(1, room // (request.batch * max(stack.fans))) if request.at_layers else 0]
 
 
-def _split(items: Sequence, parts: int) -> list:
+def is_portable(stack: Stack) -> bool:
+    """Whether another process can be sent the stack cheaply, and will run the same code."""
+    rows = stack.inputs.rows
+    return stack.activation.source is not None and (rows is None or rows.nbytes < 2**24)
+
+
+def split(items: Sequence, parts: int) -> list:
     return [items[len(items) * part // parts : len(items) * (part + 1) // parts] for part in range(parts)]
 
 
-def _plan_group(stacks: list[Stack], engine: str, request: Request, workers: int) -> tuple[list[Task], int, bool]:
-    """Tasks for stacks that share draws, the bytes that one needs, and whether threads would help."""
-    first, seeds = stacks[0], request.seeds
-    step = request.batch * max(first.fans)
-    matrix = max(a * b for a, b in first.shapes)
-    if engine == "implicit" and first.initializer.distribution == "normal":
-        matrix = 0
-    elif engine == "implicit":
-        matrix = max((a * b for a, b in first.shapes if 2 * request.batch > max(a, b)), default=0)
-    threaded = max(step, matrix // 8) * len(seeds) >= _WORTH_A_THREAD * 2 or max(step, matrix // 8) >= 2**15
-    workers = workers if threaded else 1
+def group_stacks(stacks: Sequence[Stack], request: Request) -> list[Group]:
+    groups: dict[tuple[object, ...], Group] = {}
+    for stack in stacks:
+        engine = choose_engine(stack, request.batch, request.engine)
+        if (key := (engine, stack.initializer.distribution, stack.fans)) not in groups:
+            formed = [a * b for a, b in stack.shapes if not is_implicit(stack, engine, request.batch, a, b)]
+            groups[key] = Group([], engine, request.batch * max(stack.fans), max(formed, default=0))
+        groups[key].stacks.append(stack)
+    return list(groups.values())
 
+
+def rough_seconds(group: Group, request: Request) -> float:
+    """One core's time for the group, to within a factor of a few."""
+    per_seed = group.matrix * 2e-9 + len(group.stacks) * (group.step * 8e-9 + group.matrix * request.batch * 4e-11)
+    per_layer = len(request.seeds) * per_seed + len(group.stacks) * 2.5e-5
+    return group.stacks[0].depth * per_layer * (3.5 if request.gradients else 1)
+
+
+def _cut(group: Group, request: Request, workers: int) -> tuple[list[Task], int]:
+    """The group's tasks, and the bytes that one of them needs."""
+    stacks, step, matrix, seeds, depth = group.stacks, group.step, group.matrix, request.seeds, group.stacks[0].depth
     together = max(1, min(_STEP // step, _MATRICES // max(matrix, 1), 256))
-    chunks = min(len(seeds), workers * math.ceil(len(seeds) / together / workers))
+    chunks = math.ceil(len(seeds) / together)
+    if chunks > 1 or matrix > 8 * step or len(stacks) < 2 * workers:  # else the stacks are better shared out
+        chunks = min(len(seeds), workers * math.ceil(chunks / workers))
     together = math.ceil(len(seeds) / chunks)
-    root = math.isqrt(first.depth) + 1
-    held = (3 * root if request.gradients else 0) + 6 + 2 * len(request.at_layers)
-    sharing = max(1, min(_GROUP // (together * (step * held + 12 * first.depth)), 32))
+    held = (3 * math.isqrt(depth) if request.gradients else 0) + 6 + 2 * len(request.at_layers)
+    sharing = max(1, min(_GROUP // (together * (step * held + 12 * depth)), 32))
     groups = min(len(stacks), max(math.ceil(len(stacks) / sharing), workers // chunks))
     sharing = math.ceil(len(stacks) / groups)
 
-    per_layer = together * (sharing * (3 * step + 150) + (matrix or step))
-    segment = first.depth
-    if request.gradients and per_layer * first.depth > _TAPE:
-        # As many numbers in checkpoints as on the tape: the least memory, and the most of it cached.
-        segment = max(1, math.isqrt(first.depth * together * sharing * step // per_layer))
-    numbers = together * (sharing * step * 10 + 4 * matrix)
+    checkpoint = sharing * (together * step + 30)
+    per_layer = together * (matrix or step) + sharing * (2 * together * step + 200)
+    segment, numbers = depth, 10 * checkpoint + 4 * together * matrix
     if request.gradients:
-        numbers += segment * per_layer + first.depth // segment * together * sharing * step
-    shown, pooled = frozenset(request.at_layers), pooled_seeds(first, request)
+        if per_layer * depth > _TAPE:  # as much in checkpoints as on the tape is the least memory
+            segment = max(1, math.isqrt(depth * checkpoint // per_layer))
+        numbers += segment * per_layer + depth // segment * checkpoint
+    shown, pooled = frozenset(request.at_layers), pooled_seeds(stacks[0], request)
     tasks = [
-        Task(tuple(group), engine, chunk, request.batch, request.gradients, segment, shown, pooled, request.nudge)
-        for group in _split(stacks, groups)
-        for chunk in _split(seeds, chunks)
+        Task(tuple(part), group.engine, chunk, request.batch, request.gradients, segment, shown, pooled, request.nudge)
+        for part in split(stacks, groups)
+        for chunk in split(seeds, chunks)
     ]
-    samples = sharing * len(pooled) * step * (1 + 2 * len(shown))
-    return tasks, 8 * (numbers + samples), threaded
+    return tasks, 8 * (numbers + sharing * len(pooled) * step * (1 + 2 * len(shown)))
 
 
-def plan(stacks: Sequence[Stack], request: Request, workers: int) -> tuple[list[Task], int]:
-    """The tasks, and how many to run at once. Refuses a run that can't fit in memory."""
-    groups: dict[tuple[object, ...], list[Stack]] = {}
-    for stack in stacks:
-        engine = choose_engine(stack, request.batch, request.engine)
-        groups.setdefault((engine, stack.initializer.distribution, stack.fans), []).append(stack)
-    plans = [_plan_group(group, str(key[0]), request, workers) for key, group in groups.items()]
-    tables = 200 * len(request.seeds) * sum(stack.depth for stack in stacks)
-    largest = max(size for _, size, _ in plans)
-    if tables + largest > MAX_MEMORY:
+def room_for(fixed: int, each: int, advice: str) -> int:
+    """How many tasks of `each` bytes fit beside `fixed` bytes. Refuses a run where not one does."""
+    if fixed + each > MAX_MEMORY:
         raise ActlabError(
-            f"this run needs about {(tables + largest) / 2**30:,.0f} GiB of memory, over the limit of "
-            f"{MAX_MEMORY // 2**30} GiB. Lower {'seeds or depth' if tables > largest else 'width or batch'}."
+            f"this run needs about {(fixed + each) / 2**30:,.0f} GiB of memory, over the limit of "
+            f"{MAX_MEMORY // 2**30} GiB. Lower {advice}."
         )
-    at_once = min(workers, (MAX_MEMORY - tables) // largest) if any(threaded for *_, threaded in plans) else 1
-    return [task for tasks, _, _ in plans for task in tasks], at_once
+    return (MAX_MEMORY - fixed) // max(each, 1)
+
+
+def plan(stacks: Sequence[Stack], request: Request, workers: int) -> Plan:
+    tables = 200 * len(request.seeds) * sum(stack.depth for stack in stacks)
+    tables += 200 * len(stacks) * len(request.at_layers) * request.bins
+    room_for(tables, 0, "seeds, depth or bins")
+    groups = group_stacks(stacks, request)
+    threads = all(max(group.step, group.matrix) >= _FREES_THE_INTERPRETER for group in groups)
+    long = sum(rough_seconds(group, request) for group in groups) > _WORTH_A_PROCESS
+    workers = workers if threads or long else 1
+    cuts = [_cut(group, request, workers) for group in groups]
+    workers = min(workers, room_for(tables, max(size for _, size in cuts), "width or batch"))
+    return Plan([task for tasks, _ in cuts for task in tasks], workers, not threads and all(map(is_portable, stacks)))

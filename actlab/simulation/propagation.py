@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from actlab.network.properties import noise_floor
 from actlab.network.stack import Inputs, Stack
 from actlab.results import Ending
 from actlab.simulation import layers
@@ -19,7 +20,7 @@ from actlab.wide import Wide
 
 Samples = dict[tuple[str, int | None], list[Scaled]]  # by quantity and layer: some seeds' values
 
-_NUDGE = 2.0**-51
+_NUDGE = 2.0**-44  # a few hundred rounding errors: more than any two machines differ by in one layer
 
 
 @dataclass(frozen=True)
@@ -87,9 +88,11 @@ class _Pass:
         for index, kind in faults.items():
             self.endings.setdefault(index, Ending(kind, layer, self.task.seeds[index], backward))
 
-    def _nudged(self, values: Scaled, layer: int) -> Scaled:
+    def _nudged(self, values: Scaled, layer: int, backward: bool = False) -> Scaled:
         noise = self.draws.at(f"nudge {self.task.nudge}", "uniform", layer, values.values.shape[1:])
-        return Scaled(values.values * (1 + noise * (_NUDGE / UNIFORM_LIMIT)), values.exponent)
+        cancellation = 1e-3 * noise_floor(self.stack.activation)  # an error that doesn't shrink with the signal
+        error = values.values * _NUDGE + (0 if backward else cancellation)
+        return Scaled(values.values + error * (noise / UNIFORM_LIMIT), values.exponent)
 
     def forward(self, index: int, weights: Weights, measure: bool, remember: bool) -> None:
         stack, mask = self.stack, None
@@ -118,7 +121,7 @@ class _Pass:
         layer, trace = self.tape.pop()
         if index:
             faults: Faults = {}
-            gradient = self._nudged(self.gradient, index) if self.task.nudge else self.gradient
+            gradient = self._nudged(self.gradient, index, backward=True) if self.task.nudge else self.gradient
             self.gradient = layers.backward(layer, trace, gradient, faults).input
             if layer.skip:  # without a skip, the next activation's pull-back balances it
                 self.gradient = self.gradient.balanced()

@@ -144,14 +144,17 @@ def weight_scale(stack: Stack, layer: int) -> float:
     return stack.weight_std(layer) / LAWS[law].std
 
 
+def is_implicit(stack: Stack, engine: str, batch: int, fan_in: int, fan_out: int) -> bool:
+    """Whether a layer's W goes unformed. An orthogonal one needs room for a frame beside the inputs'."""
+    return engine == "implicit" and (stack.initializer.distribution == "normal" or 2 * batch <= max(fan_in, fan_out))
+
+
 def draw_weights(stack: Stack, engine: str, draws: Draws, layer: int, batch: int) -> Weights:
-    fan_in, fan_out = stack.fans[layer], stack.widths[layer]
-    if engine == "implicit":
-        if stack.initializer.distribution == "normal":
-            return ImplicitNormal(draws, layer, batch, fan_in, fan_out)
-        if 2 * batch <= max(fan_in, fan_out):  # else there is no room for a frame beside the inputs'
-            return ImplicitOrthogonal(draws, layer, batch, fan_in, fan_out)
-    return Dense(draw_matrix(stack, draws, layer))
+    fans = stack.fans[layer], stack.widths[layer]
+    if not is_implicit(stack, engine, batch, *fans):
+        return Dense(draw_matrix(stack, draws, layer))
+    kind = ImplicitNormal if stack.initializer.distribution == "normal" else ImplicitOrthogonal
+    return kind(draws, layer, batch, *fans)
 
 
 def choose_engine(stack: Stack, batch: int, wanted: str) -> str:

@@ -1,0 +1,1 @@
+"""Judging results: diagnosis, expectations and regression. Results in, results out."""

@@ -1,0 +1,35 @@
+"""Holding a result to its config's `expect` list."""
+
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+
+from actlab.config.expectations import Expectation
+from actlab.results import StackResult
+from actlab.wide import format_number
+
+
+def _failures(expectation: Expectation, stack: StackResult) -> Iterator[str]:
+    kinds = [finding.kind for finding in stack.findings]
+    for kind in expectation.findings:
+        if kind not in kinds:
+            yield f"expected the finding {kind}, found {', '.join(kinds) or 'none'}"
+    if expectation.healthy is not None and stack.healthy != expectation.healthy:
+        found = "no verdict (it needs gradients, and a batch of 2)" if stack.healthy is None else stack.healthy
+        yield f"expected healthy: {expectation.healthy}, found {found}".lower()
+    for column, (low, high) in expectation.bounds.items():
+        if expectation.layer is not None:
+            value, place = stack.layers[column].number(expectation.layer), f"layer {expectation.layer % stack.depth}"
+        else:
+            assert stack.training and expectation.epoch
+            curve = stack.training.median(column).tolist()
+            index = expectation.epoch - 1 if expectation.epoch > 0 else len(curve) + expectation.epoch
+            value, place = curve[index], f"epoch {index + 1}"
+        empty = value is None or value != value
+        if empty or not low <= Decimal(str(value)) <= high:
+            found = "an empty cell" if empty else format_number(value, 6)
+            yield f"expected {column} at {place} in [{low:g}, {high:g}], found {found}"
+
+
+def unmet(expectations: Sequence[Expectation], stacks: Sequence[StackResult]) -> tuple[str, ...]:
+    by_label = {stack.label: stack for stack in stacks}
+    return tuple(f"{each.stack}: {failure}" for each in expectations for failure in _failures(each, by_label[each.stack]))

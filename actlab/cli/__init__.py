@@ -1,0 +1,36 @@
+"""The `actlab` command: its entry point, and the one place where errors become exit codes."""
+
+import os
+import sys
+
+BAD_INPUT, INTERRUPTED = 2, 130
+
+
+def _spell_out(arguments: list[str]) -> list[str]:
+    """Let `--gradients` and `--train` stand alone, or take a value as every other key does."""
+    values = ("true", "false", "yes", "no", "on", "off", "0", "1")
+    spelt = list(arguments)
+    for index, (word, after) in enumerate(zip(arguments, [*arguments[1:], ""], strict=False)):
+        if word in ("--gradients", "--train") and after.lower() not in values and not after.startswith("{"):
+            spelt[index] = f"{word}=true"
+    return spelt
+
+
+def main() -> None:
+    # actlab runs its own workers, so BLAS needn't start threads of its own.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="replace")
+    try:
+        from actlab.cli.commands import app
+        from actlab.errors import ActlabError
+
+        try:
+            app(args=_spell_out(sys.argv[1:]), prog_name="actlab")
+        except (ActlabError, MemoryError, OSError) as error:
+            cause = "the machine ran out of memory. Lower width, batch or seeds." if isinstance(error, MemoryError) else str(error)
+            print("error:", "".join(letter if letter.isprintable() else "?" for letter in cause), file=sys.stderr)
+            sys.exit(BAD_INPUT)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)

@@ -1,0 +1,198 @@
+"""The commands. Each imports what it needs when it runs, so that help and errors come at once."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import actlab
+from actlab.cli.flags import Options, stack_list, with_flags
+from actlab.config.keys import RunKeys, StackKeys, TrainKeys
+
+app = typer.Typer(
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+_OUTPUT = ("out", "no_plots", "format", "json", "workers")
+Stacks = Annotated[list[str], typer.Argument(metavar="STACK...", help="ACTIVATION or ACTIVATION:INIT.")]
+Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run a sweep on this Dask cluster.")]
+
+
+def _carry_out(source: Any, options: Options, scheduler: str | None = None) -> None:
+    from actlab.cli.delivery import carry_out
+    from actlab.config.model import load_config
+
+    carry_out(load_config(source, options.keys), options, scheduler)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"actlab {actlab.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")] = False,
+) -> None:
+    """Will this activation, initialisation and depth keep signal and gradient alive? If not, what will?
+
+    \b
+    Example:
+      actlab compare sigmoid tanh
+    """
+
+
+@app.command()
+@with_flags("activations", StackKeys, RunKeys, "expect", "sweep", "train", TrainKeys, *_OUTPUT)
+def run(
+    config: Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML file.", readable=False)], options: Options, scheduler: Scheduler = None
+) -> None:
+    """Run a YAML config. A flag overrides the file.
+
+    \b
+    Example:
+      actlab run configs/sigmoid-vs-tanh.yaml --seeds 16
+    """
+    _carry_out(config, options, scheduler)
+
+
+@app.command()
+@with_flags(StackKeys, RunKeys, "expect", *_OUTPUT)
+def compare(stacks: Stacks, options: Options) -> None:
+    """Run stacks side by side, and say what is wrong with each.
+
+    \b
+    Examples:
+      actlab compare sigmoid tanh
+      actlab compare relu:he 'x * sigmoid(1.7 * x)' --depth 50
+    """
+    _carry_out({"activations": stack_list(stacks)}, options)
+
+
+@app.command()
+@with_flags("activations", StackKeys, RunKeys, "expect", TrainKeys, "json", "workers")
+def check(
+    configs: Annotated[list[Path], typer.Argument(metavar="CONFIG...", help="YAML files, or folders of them.", readable=False)],
+    options: Options,
+    baselines: Annotated[Path, typer.Option(metavar="DIR", help="Where baselines are kept.")] = Path("results/baselines"),
+    update: Annotated[bool, typer.Option("--update", help="Accept the present numbers as the baseline.")] = False,
+    no_baseline: Annotated[bool, typer.Option("--no-baseline", help="Check only the expect list.")] = False,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")] = False,
+    no_plots: Annotated[bool, typer.Option("--no-plots", hidden=True)] = False,
+) -> None:
+    """Check configs against their baselines and expectations.
+
+    Exits 1 if any check fails.
+
+    \b
+    Examples:
+      actlab check configs --update
+      actlab check configs
+    """
+    from actlab.cli.delivery import print_json
+    from actlab.cli.progress import progress_bar
+
+    with progress_bar() as progress:
+        settings: dict[str, Any] = {"workers": options.workers, "progress": progress, **options.keys}
+        result = actlab.check(*configs, baselines=baselines, update=update, no_baseline=no_baseline, **settings)
+    if options.json:
+        print_json(result.to_dict())
+    elif markdown:
+        print(result.to_markdown())
+    else:
+        from actlab.output.console import Screen
+        from actlab.output.explanations import show_checks
+
+        show_checks(Screen(), result.configs)
+    raise typer.Exit(0 if result.passed else 1)
+
+
+@app.command("list")
+@with_flags("json")
+def list_names(options: Options) -> None:
+    """List the activations and initialisers.
+
+    \b
+    Example:
+      actlab list
+    """
+    from actlab.cli.delivery import print_json
+    from actlab.output.console import Screen
+    from actlab.output.descriptions import show_catalogue
+
+    if options.json:
+        print_json(actlab.catalogue())
+    else:
+        show_catalogue(Screen(), actlab.catalogue())
+
+
+@app.command()
+@with_flags("params", "seed", *_OUTPUT)
+def show(
+    options: Options,
+    activations: Annotated[list[str] | None, typer.Argument(metavar="[ACTIVATION]...", help="Names or formulas; all if none.")] = None,
+    at: Annotated[str | None, typer.Option(metavar="X[,X...]", help="Evaluate here. For softmax, the logits.")] = None,
+    span: Annotated[str, typer.Option("--range", metavar="LOW,HIGH", help="The x axis.")] = "-5,5",
+    draws: Annotated[str | None, typer.Option(metavar="N", help="For softmax, draw this many classes.")] = None,
+) -> None:
+    """Show what functions are like: properties, values and a plot.
+
+    \b
+    Examples:
+      actlab show sigmoid tanh gelu --at=-1,0.5
+      actlab show softmax --at=2.4,-0.6,1.2 --draws 1000
+    """
+    from actlab.cli.delivery import deliver_gallery
+
+    deliver_gallery(actlab.show(*stack_list(activations or []), at=at, range=span, draws=draws, **options.keys), options)
+
+
+@app.command()
+@with_flags(StackKeys, RunKeys, *_OUTPUT)
+def tune(
+    activation: Annotated[str, typer.Argument(metavar="ACTIVATION", help="A name or a formula.")],
+    options: Options,
+    emit: Annotated[str | None, typer.Option(metavar="torch", help="Print only PyTorch code for the answer.")] = None,
+) -> None:
+    """Find settings that keep a stack of this depth and width alive.
+
+    \b
+    Examples:
+      actlab tune gelu --depth 100 --width 256
+      actlab tune gelu --depth 100 --width 256 --emit torch > tuned.py
+    """
+    from actlab.cli.delivery import deliver_tuning
+
+    deliver_tuning(stack_list([activation]), options, emit)
+
+
+@app.command()
+@with_flags("sweep", StackKeys, RunKeys, *_OUTPUT)
+def sweep(stacks: Stacks, options: Options, scheduler: Scheduler = None) -> None:
+    """Run stacks over a grid, and draw its phase diagram.
+
+    After an interruption, the same command resumes.
+
+    \b
+    Example:
+      actlab sweep tanh --over gain=0.5:3:26 --over bias_std=0,0.1,0.3 \\
+        --depth 100 --width 128
+    """
+    _carry_out({"activations": stack_list(stacks), "sweep": {}}, options, scheduler)
+
+
+@app.command()
+@with_flags(TrainKeys, StackKeys, RunKeys, "expect", *_OUTPUT, training=True)
+def train(stacks: Stacks, options: Options) -> None:
+    """Train stacks briefly, to see whether they learn.
+
+    \b
+    Examples:
+      actlab train sigmoid tanh relu:he
+      actlab train sigmoid sigmoid:tuned --depth 100 --data digits
+    """
+    _carry_out({"activations": stack_list(stacks), "train": None}, options)

@@ -1,0 +1,106 @@
+"""What the commands share: refuse a bad destination, do the work, save it, and say so."""
+
+import json
+import sys
+import textwrap
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from actlab.cli.flags import Options
+from actlab.cli.progress import progress_bar
+from actlab.config.model import Config, file_name
+from actlab.config.values import choice
+from actlab.errors import ActlabError, located
+from actlab.experiments.measuring import worker_count
+from actlab.experiments.result import Result, Saved, figure_format
+from actlab.experiments.running import Means, execute
+from actlab.output.folder import check_destination
+
+if TYPE_CHECKING:
+    from actlab.experiments.showing import Gallery
+
+
+def destination(name: str, options: Options) -> Path:
+    folder = options.out or Path("results", file_name(name))
+    figure_format(options.format)
+    check_destination(folder)
+    return folder
+
+
+def print_json(document: Any) -> None:
+    print(json.dumps(document, indent=2, allow_nan=False))
+
+
+def announce(saved: Saved) -> None:
+    names = [*saved.document["files"], "run.json"]
+    figures = [name for name in names if name.endswith((".png", ".svg", ".pdf"))]
+    if len(figures) > 2:
+        names = [*(name for name in names if name not in figures), f"{len(figures)} figures"]
+    lines = textwrap.wrap(", ".join(names), 79, initial_indent="  ", subsequent_indent="  ")
+    sys.stdout.flush()
+    print(f"Wrote {saved.folder}", *lines, sep="\n", file=sys.stderr)
+    for earlier in saved.kept:
+        print(f"Kept what was there as {saved.folder.parent / earlier.name}", file=sys.stderr)
+
+
+def carry_out(
+    config: Config,
+    options: Options,
+    scheduler: str | None = None,
+    experiment: Callable[[Config, Means], Result] = execute,
+) -> None:
+    folder = destination(config.name, options)
+    partial = folder.resolve().with_name(f"{folder.resolve().name}.partial")
+    with progress_bar() as progress:
+        means = Means(worker_count(options.workers), progress, partial, scheduler)
+        result = experiment(config, means)
+    saved = result.save(folder, plots=not options.no_plots, format=options.format)
+    if result.sweep:
+        from actlab.experiments.sweeping import journal_for
+
+        if journal := journal_for(result.fingerprint, means):
+            journal.remove()
+    if options.json:
+        print_json(saved.document)
+    else:
+        from actlab.output.console import Screen
+        from actlab.output.terminal import show_result
+
+        screen = Screen()
+        show_result(screen, result)
+        screen.line()
+    announce(saved)
+
+
+def deliver_tuning(stacks: list[Any], options: Options, emit: str | None) -> None:
+    from actlab.experiments.tuning import run_tuning, tuning_config
+
+    config = tuning_config(stacks, options.keys)
+    if emit is None:
+        carry_out(config, options, experiment=run_tuning)
+        return
+    with located("emit"):
+        choice("torch", pytorch="torch")(emit)
+        if options.json:
+            raise ActlabError("--emit prints only code, so it can't go with --json")
+    folder = options.out and destination(config.name, options)
+    result = run_tuning(config, Means(worker_count(options.workers)))
+    print(result.to_torch(), end="")
+    if folder:
+        announce(result.save(folder, plots=not options.no_plots, format=options.format))
+
+
+def deliver_gallery(gallery: "Gallery", options: Options) -> None:
+    saved = None
+    if options.out or not options.no_plots:
+        saved = gallery.save(destination(gallery.name, options), plots=not options.no_plots, format=options.format)
+    if options.json:
+        print_json(saved.document if saved else gallery.to_dict())
+    else:
+        from actlab.output.console import Screen
+        from actlab.output.descriptions import show_gallery
+
+        show_gallery(Screen(), gallery.activations, gallery.curves)
+    if saved:
+        announce(saved)

@@ -1,0 +1,1 @@
+"""YAML, flags and data files to one validated model."""

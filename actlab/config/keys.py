@@ -1,0 +1,109 @@
+"""Every config key, with its default, its parser and its help. Flags and docs tests come from here."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from actlab.config import values
+from actlab.config.values import choice, real, whole
+from actlab.errors import located
+
+MAX_DEPTH = 1_000_000
+MAX_WIDTH = 1_000_000
+MAX_STACKS = 1000
+
+
+def _key(default: Any, parse: values.Parser, hint: str, meaning: str) -> Any:
+    return field(default=default, metadata={"parse": parse, "hint": hint, "help": meaning})
+
+
+def parse_layer(value: Any) -> int:
+    """A layer or epoch; a negative one counts from the end."""
+    return -1 if str(value).lower() == "last" else whole(-MAX_DEPTH, MAX_DEPTH)(value)
+
+
+def _rates(value: Any) -> Any:
+    return "auto" if str(value).lower() == "auto" else values.one_or_several(real(1e-100))(value)
+
+
+_NORM = choice(
+    "none", "layer", "batch", "rms", layernorm="layer", batchnorm="batch", rmsnorm="rms", false="none", off="none"
+)
+_SCALING = choice("standardize", "center", "none", standardise="standardize", centre="center")
+
+
+# fmt: off
+@dataclass(frozen=True)
+class StackKeys:
+    """Keys that each stack may override."""
+
+    init: str = _key("xavier_normal", values.text, "NAME", "The initialiser; see `actlab list`.")
+    gain: float = _key(1.0, real(0), "X", "Multiplies the weights' standard deviation.")
+    params: Mapping[str, float] | None = _key(None, values.parameters, "NAME=X", "A number for formulas.")
+    bias_mean: float = _key(0.0, real(), "X", "The biases' mean.")
+    bias_std: float = _key(0.0, real(0), "X", "The biases' standard deviation.")
+    norm: str = _key("none", _NORM, "KIND", "none, layer, batch or rms.")
+    dropout: float = _key(0.0, real(0, 1, below=True), "P", "The probability of dropping a unit.")
+    residual: float = _key(0.0, values.switch_or(real()), "S", "Each layer gives h + S * block(h); 0 is off.")
+    depth: int = _key(1000, whole(1, MAX_DEPTH), "N", "The number of layers.")
+    width: int | tuple[int, ...] = _key(
+        500, values.one_or_several(whole(1, MAX_WIDTH)), "N[,N...]", "One width, or one for each layer."
+    )
+    input_features: int | None = _key(None, whole(1, MAX_WIDTH), "N", "The inputs' size; the first width if unset.")
+    input_corr: float = _key(0.0, real(-1, 1), "C", "The correlation between two drawn inputs.")
+    data: str | None = _key(None, values.path, "SOURCE", "spirals, digits, or a .csv, .npy or .npz file.")
+    target: str | None = _key(None, values.text, "COLUMN", "The data's label column: a name, or an index from 0.")
+    scaling: str = _key("standardize", _SCALING, "KIND", "For data: standardize, center or none.")
+    input_mean: float = _key(0.0, real(), "X", "A last shift of the inputs.")
+    input_std: float = _key(1.0, real(0), "X", "A last scale of the inputs.")
+
+
+@dataclass(frozen=True)
+class RunKeys:
+    """Keys for the whole run."""
+
+    name: str | None = _key(None, values.text, "TEXT", "Names the result folder and the baseline.")
+    batch: int = _key(8, whole(1, 1_000_000), "N", "Inputs pushed through each network.")
+    seeds: int = _key(8, whole(1, 1_000_000), "N", "Independent networks for each stack.")
+    seed: int = _key(0, whole(0, 2**53), "N", "The first seed.")
+    gradients: bool = _key(True, values.truth, "BOOL", "Also run the backward pass.")
+    at_layers: tuple[int, ...] | None = _key(
+        None, values.several(parse_layer), "N[,N...]", "Layers to show and to give histograms; each tenth if unset."
+    )
+    bins: int = _key(40, whole(1, 10_000), "N", "Bins in each histogram.")
+    engine: str = _key("auto", choice("auto", "dense", "implicit"), "KIND", "auto, dense or implicit.")
+
+
+@dataclass(frozen=True)
+class TrainKeys:
+    """The `train` section."""
+
+    epochs: int = _key(10, whole(1, 100_000), "N", "Passes over the training rows.")
+    optimizer: str = _key("sgd", choice("sgd", "adam"), "KIND", "sgd or adam.")
+    learning_rate: str | float | tuple[float, ...] = _key(
+        "auto", _rates, "X[,X...]", "A rate, several to choose among, or auto."
+    )
+    momentum: float = _key(0.9, real(0, 1, below=True), "X", "SGD's momentum.")
+    batch_size: int = _key(64, whole(1, 1_000_000), "N", "Rows in each step.")
+# fmt: on
+
+
+TRAINING_DEFAULTS = {"depth": 10, "width": 64, "seeds": 3, "data": "spirals"}
+
+
+def names(group: type) -> list[str]:
+    return [each.name for each in fields(group)]
+
+
+def parse_keys(group: type, raw: Mapping[str, Any]) -> dict[str, Any]:
+    """Parse those of `raw`'s keys that belong to `group`. A key with no default may be given as nothing."""
+    parsed = {}
+    for each in fields(group):
+        if each.name in raw:
+            value = raw[each.name]
+            if each.default is None and (value is None or (isinstance(value, str) and value.lower() == "none")):
+                parsed[each.name] = value if each.name == "name" else None
+            else:
+                with located(each.name):
+                    parsed[each.name] = each.metadata["parse"]("none" if value is None and each.name == "norm" else value)
+    return parsed

@@ -1,0 +1,1 @@
+"""The public functions. Each joins config, simulation, theory, analysis and output."""

@@ -1,0 +1,102 @@
+"""Running a config: the pipeline from a validated config to its result."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from actlab.analysis.expectations import unmet
+from actlab.config.building import Builder, is_tuned
+from actlab.config.model import Config
+from actlab.errors import ActlabError, located
+from actlab.experiments.measuring import fingerprint, measure, request_of, versions
+from actlab.experiments.result import Result
+from actlab.network.stack import Stack
+from actlab.results import Progress, StackResult
+from actlab.simulation.planning import plan
+
+
+@dataclass(frozen=True)
+class Means:
+    """How an experiment is carried out. None of it changes a number."""
+
+    workers: int
+    progress: Progress | None = None
+    partial: Path | None = None  # where a sweep keeps its finished points
+    scheduler: str | None = None
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A config whose stacks are built and tuned, and known to fit in memory."""
+
+    config: Config
+    builder: Builder
+    stacks: list[Stack]
+    notes: tuple[str, ...]
+
+    def result(self, stacks: list[StackResult], **more: Any) -> Result:
+        config = self.config
+        return Result(
+            config.name,
+            config.to_dict(),
+            tuple(stacks),
+            config.shown_layers(),
+            config.seed_numbers,
+            versions(),
+            fingerprint(config, self.builder),
+            unmet(config.expect, stacks),
+            self.notes,
+            **more,
+        )
+
+
+def build(config: Config) -> Prepared:
+    """Everything that can refuse a config, and none of the work."""
+    builder = Builder(config)
+    stacks = builder.stacks()
+    with located(config.origin):
+        plan(stacks, request_of(config), 1)
+        if config.train:
+            from actlab.experiments.training import check_fits
+
+            check_fits(config, builder, stacks)
+    return Prepared(config, builder, stacks, tuple(note for each in builder.datasets.values() for note in each.notes))
+
+
+def tune_stacks(built: Prepared, workers: int) -> Prepared:
+    """Replace each `tuned` stack with the numbers that tuning finds."""
+    config, notes = built.config, list(built.notes)
+    entries, stacks = list(config.entries), list(built.stacks)
+    for index, entry in enumerate(entries):
+        if is_tuned(config.keys_of(entry)):
+            from actlab.experiments.tuning import search
+
+            with located(entry.label):
+                answer = search(built.builder, entry, workers)
+            entries[index], stacks[index] = answer.entry, built.builder.stack(answer.entry)
+            notes += [] if answer.healthy else [f"{entry.label}: {' '.join(answer.explanation)}"]
+    if is_tuned(config.shared):  # every stack now has an initialiser of its own
+        config = replace(config, shared=replace(config.shared, init="orthogonal"))
+    return Prepared(replace(config, entries=tuple(entries)), built.builder, stacks, tuple(notes))
+
+
+def run_stacks(ready: Prepared, means: Means, histograms: bool = True, theory: bool = True, train: bool = True) -> list[StackResult]:
+    config = ready.config
+    results = measure(config, ready.stacks, request_of(config, histograms), means.workers, means.progress, theory)
+    if config.train and train:
+        from actlab.experiments.training import train_all
+
+        trained = train_all(config, ready.builder, ready.stacks, means.workers, means.progress)
+        results = [replace(result, training=training) for result, training in zip(results, trained, strict=True)]
+    return results
+
+
+def execute(config: Config, means: Means) -> Result:
+    if config.sweep:
+        from actlab.experiments.sweeping import run_sweep
+
+        return run_sweep(config, means)
+    if means.scheduler:
+        raise ActlabError("a scheduler runs sweeps, and this config has no `sweep` section")
+    ready = tune_stacks(build(config), means.workers)
+    return ready.result(run_stacks(ready, means))

@@ -1,0 +1,126 @@
+"""Sweeps: every point is a stack, run here or on a Dask cluster, and journalled as it finishes."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from actlab.config.building import Builder
+from actlab.config.model import Config
+from actlab.errors import located
+from actlab.experiments.measuring import fingerprint, judge, request_of, versions
+from actlab.experiments.result import Result
+from actlab.experiments.running import Means, Prepared, build, tune_stacks
+from actlab.network.stack import Stack
+from actlab.output.journal import Journal
+from actlab.results import Row, Sweep
+from actlab.simulation.ensemble import simulate
+from actlab.simulation.planning import Request, group_stacks, is_portable, plan, rough_seconds, split
+from actlab.simulation.workers import Tick, run_tasks
+from actlab.theory.critical import critical_point
+from actlab.version import __version__
+
+_BATCH_SECONDS = 0.5  # points share their draws in batches about this long; a kill loses at most one each
+
+
+@dataclass(frozen=True)
+class Batch:
+    indices: Sequence[int]
+    stacks: Sequence[Stack]
+    request: Request
+
+
+def run_batch(batch: Batch, tick: Tick = lambda amount: None) -> dict[int, Row]:
+    """The measured columns of sweep.csv, for each point."""
+    rows = {}
+    measurements = simulate(batch.stacks, batch.request, 1, lambda done, total: tick(0))
+    for index, stack, measured in zip(batch.indices, batch.stacks, measurements, strict=True):
+        result = judge(stack, measured, batch.request, {})
+        places = {"log10_var": -1, "log10_grad_var": 0, "corr": -1}
+        rows[index] = {name: result.layers[name].number(layer) for name, layer in places.items()}
+        rows[index]["healthy"] = result.healthy
+    return rows
+
+
+def expand(config: Config) -> Config:
+    """The config with a stack for each point, and no sweep."""
+    entries = tuple(entry for _, _, entry in config.points())
+    return replace(config, entries=entries, sweep=None, run=replace(config.run, at_layers=()), of_points=True)
+
+
+def _batches(todo: dict[Stack, int], request: Request, workers: int) -> tuple[list[Batch], float]:
+    batches, total = [], 0.0
+    for group in group_stacks(list(todo), request):
+        total += (seconds := rough_seconds(group, request))
+        parts = max(math.ceil(seconds / _BATCH_SECONDS), math.ceil(len(group.stacks) / 32))
+        parts = min(len(group.stacks), workers * math.ceil(parts / workers))
+        batches += [Batch([todo[stack] for stack in part], part, request) for part in split(group.stacks, parts)]
+    return batches, total
+
+
+def _compute(todo: dict[Stack, int], request: Request, means: Means) -> Iterator[dict[int, Row]]:
+    batches, seconds = _batches(todo, request, means.workers)
+    if means.scheduler:
+        from actlab.experiments.cluster import run_on_cluster
+
+        yield from run_on_cluster(run_batch, batches, means.scheduler)
+    else:
+        workers = min(means.workers, plan(list(todo), request, means.workers).workers) if seconds > 0.4 else 1
+        yield from run_tasks(run_batch, batches, workers, all(map(is_portable, todo)), 0, None)
+
+
+def _critical_line(config: Config, builder: Builder, index: int) -> list[list[float]]:
+    """[gain, other key] along the theory's edge of chaos, for a plain stack swept over gain and one more."""
+    axes = dict(config.sweep or {})
+    if axes.pop("gain", None) is None or len(axes) != 1:
+        return []
+    ((key, values),) = axes.items()
+    if not all(isinstance(value, int | float) for value in values):
+        return []
+    if key == "bias_std":
+        values = [*values, *(min(values) + np.ptp(values) * np.linspace(0, 1, 25) ** 2).tolist()]
+    line = []
+    for _, point, entry in replace(config, entries=config.entries[index : index + 1], sweep={key: sorted(set(values))[:200], "gain": [1.0]}).points():
+        stack = builder.stack(entry)
+        plain = stack.norm == "none" and not (stack.residual or stack.dropout or stack.bias_mean)
+        bias_std = math.hypot(stack.bias_std, stack.bias_limit(stack.depth - 1) / math.sqrt(3))
+        scale = stack.weight_std(stack.depth - 1) * math.sqrt(stack.fans[-2])
+        if plain and scale and (critical := critical_point(stack.activation, bias_std)) and critical.stable:
+            line.append([critical.gain / scale, point[key]])
+    return line
+
+
+def _measure_points(ready: Prepared, journal: Journal | None, means: Means) -> dict[int, Row]:
+    done: dict[int, Any] = journal.read() if journal else {}
+    todo = {stack: index for index, stack in enumerate(ready.stacks) if index not in done}
+    if means.progress:
+        means.progress(len(done), len(ready.stacks))
+    if todo:
+        with closing(_compute(todo, request_of(ready.config, histograms=False), means)) as results:  # type: ignore[type-var]
+            for rows in results:
+                done |= rows
+                if journal:
+                    journal.append(rows)
+                if means.progress:
+                    means.progress(len(done), len(ready.stacks))
+    return done
+
+
+def journal_for(result_fingerprint: str | None, means: Means) -> Journal | None:
+    if not (means.partial and result_fingerprint):
+        return None
+    return Journal(means.partial, f"{result_fingerprint}-{__version__}")
+
+
+def run_sweep(config: Config, means: Means) -> Result:
+    ready = tune_stacks(build(expand(config)), means.workers)
+    identity = fingerprint(config, ready.builder)
+    done = _measure_points(ready, journal_for(identity, means), means)
+    rows = [{"stack": entry.label, **point, **done[index]} for index, (entry, point, _) in enumerate(config.points())]
+    with located(config.origin):
+        lines = {entry.label: _critical_line(config, ready.builder, index) for index, entry in enumerate(config.entries)}
+    swept = Sweep(dict(config.sweep or {}), rows, {label: line for label, line in lines.items() if line})
+    return Result(config.name, config.to_dict(), (), (), config.seed_numbers, versions(), identity, (), ready.notes, swept)

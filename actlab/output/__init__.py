@@ -1,0 +1,1 @@
+"""Showing results: the folder, the terminal, figures and the report."""

@@ -1,0 +1,105 @@
+"""Running tasks on every core, with progress and a prompt stop.
+
+Large arrays free the interpreter, so threads serve them. Small ones don't, so their tasks go to helper
+processes. Each task gets one BLAS thread wherever it runs, and so gives the same numbers.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from actlab.results import Progress
+
+T = TypeVar("T")
+R = TypeVar("R")
+Tick = Callable[[int], None]  # hears of work done, and may raise to stop the task
+
+_lock = threading.Lock()
+_limit, _users = ExitStack(), 0
+
+
+class _Stopped(Exception):
+    """Raised inside a task whose result is no longer wanted."""
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _prepare() -> Any:
+    # Freeing one large block teaches glibc to keep freed memory. Otherwise each layer's arrays go back
+    # to the system, and page faults cost as much as the arithmetic.
+    np.empty(31 * 2**20, np.uint8)
+    return ThreadpoolController()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """The limit is the whole process's, so the last of several overlapping runs lifts it."""
+    global _users
+    with _lock:
+        if not _users:
+            _limit.enter_context(_prepare().limit(limits=1, user_api="blas"))
+        _users += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _users -= 1
+            if not _users:
+                _limit.close()
+
+
+def run_tasks(
+    work: Callable[[T, Tick], R],
+    tasks: Sequence[T],
+    workers: int,
+    processes: bool,
+    total: int,
+    progress: Progress | None,
+) -> Iterator[R]:
+    """Yield `work(task, tick)` for each task, in order. The ticks add up to `total`."""
+    done, counting, stop = 0, threading.Lock(), threading.Event()
+
+    def tick(amount: int) -> None:
+        nonlocal done
+        if stop.is_set():
+            raise _Stopped
+        if progress:
+            with counting:
+                done += amount
+                progress(done, total)
+
+    workers = min(workers, len(tasks))
+    with ExitStack() as cleanup:
+        cleanup.enter_context(one_blas_thread())
+        if workers <= 1:
+            yield from (work(task, tick) for task in tasks)
+            return
+        from concurrent.futures import ThreadPoolExecutor
+        from queue import SimpleQueue
+
+        from actlab.simulation.helper import Helper
+
+        pool = cleanup.enter_context(ThreadPoolExecutor(workers))
+        idle: SimpleQueue[Helper | None] = SimpleQueue()
+        for index in range(workers):
+            idle.put(cleanup.enter_context(closing(Helper())) if processes and index else None)
+        cleanup.callback(stop.set)
+
+        def run(task: T) -> R:
+            helper = idle.get()
+            try:
+                tick(0)
+                return helper.run(work, task, tick) if helper else work(task, tick)
+            finally:
+                idle.put(helper)
+
+        yield from pool.map(run, tasks)
