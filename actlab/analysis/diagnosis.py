@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from actlab.network.stack import Stack
 from actlab.results import Ending, Finding
 from actlab.wide import Array, Wide, format_number, power_of_ten
 
@@ -129,6 +130,20 @@ def leaves_range(layers: Layers) -> dict[str, dict[str, int | None]]:
     return found
 
 
+def caveats(stack: Stack, batch: int) -> list[str]:
+    """What the verdict can't see in this stack."""
+    notes = []
+    kept = sum(not stack.skip(layer) for layer in range(stack.depth)) * math.log10(1 - stack.dropout) if stack.dropout else 0
+    if kept < -1:
+        notes.append(
+            f"Dropout's noise counts in signal_var here: about {format_number(power_of_ten(kept), 2)} of the last "
+            "layer's variance can come from the input. Use less dropout, or skips."
+        )
+    if stack.norm == "batch" and batch < 32:
+        notes.append(f"Batch norm amplifies gradients more in a small batch. Set --batch to the size you train with, not {batch}.")
+    return notes
+
+
 def theory_notes(layers: Layers, widths: Sequence[int], seeds: int) -> list[str]:
     """Where the measured variance parts from the infinite-width one, if it does."""
     with np.errstate(invalid="ignore"):
@@ -143,3 +158,18 @@ def theory_notes(layers: Layers, widths: Sequence[int], seeds: int) -> list[str]
         f"layer {layer}: at layer {last} it gives a variance of {_show(layers, 'theory_var', last)}, and "
         f"{'the median seed' if seeds > 1 else 'this seed'} has {_show(layers, 'var', last)}."
     ]
+
+
+def strain(layers: Layers) -> float:
+    """How far a stack is from ideal, in units of what trains well at depth: at most 1 is a good answer.
+
+    This is far stricter than `healthy`. The variance and the gradient may each change a few hundred
+    times. The difference between inputs may shrink, or be outgrown by the gradient, only seven times.
+    """
+    var, signal, gradient = (layers[name].log10() for name in ("var", "signal_var", "grad_var"))
+    with np.errstate(all="ignore"):
+        back = gradient[0] - gradient[-1]
+        bend = back - (signal[-1] - signal[0])
+        distinct = np.log10(1 - layers["corr"].floats()[[0, -1]]) @ (-1, 1)
+        loads = np.abs([var[-1] / 2.5, back / 2.5, *np.array([max(bend, 0), signal[-1] - var[-1], min(distinct, 0)]) / 0.85])
+    return float(np.nan_to_num(loads, nan=1e5, posinf=1e5).max())

@@ -85,7 +85,7 @@ def judge(
         measured.endings,
     )
     healthy, findings = diagnosis.diagnose(layers, context)
-    notes = diagnosis.theory_notes(layers, stack.widths, len(request.seeds)) if predicted else []
+    notes = diagnosis.theory_notes(layers, stack.widths, len(request.seeds)) + diagnosis.caveats(stack, request.batch)
     return StackResult(
         stack.label,
         measured.engine,

@@ -65,7 +65,7 @@ class Result(Record):
             raise ActlabError("only a result of `tune` has PyTorch code")
         if not self.tuning["healthy"]:
             raise ActlabError("there is no code to emit. " + " ".join(self.tuning["explanation"]))
-        return torch_code(self.config, self.tuning)
+        return torch_code(self.tuning)
 
     def _repr_html_(self) -> str:
         from actlab.output import figures, report

@@ -317,4 +317,5 @@ def substitute(source: str, x: str) -> str:
 
 def to_torch(source: str) -> str:
     """The formula as a PyTorch expression in the tensor x."""
-    return _tidy(_render(_Reader({}).read(syntax.parse(source)), "torch", "x"))
+    code = _tidy(_render(_Reader({}).read(syntax.parse(source)), "torch", "x"))
+    return code.replace(".clamp(max=float('inf'))", "")

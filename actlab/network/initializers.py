@@ -12,13 +12,23 @@ from actlab.network.formulas import evaluate_constant
 
 LARGEST = 1e100
 
-_FANS: dict[str, Callable[[int, int], float]] = {
-    "fan_in": lambda fan_in, fan_out: fan_in,
-    "fan_out": lambda fan_in, fan_out: fan_out,
-    "fan_avg": lambda fan_in, fan_out: (fan_in + fan_out) / 2,
-    "fan_geo_avg": lambda fan_in, fan_out: math.sqrt(fan_in * fan_out),
-    "fan_max": max,
+
+@dataclass(frozen=True)
+class Fan:
+    """What a weight's variance is divided by, as a function and as Python source."""
+
+    of: Callable[[int, int], float]
+    source: str
+
+
+_FANS = {
+    "fan_in": Fan(lambda fan_in, fan_out: fan_in, "fan_in"),
+    "fan_out": Fan(lambda fan_in, fan_out: fan_out, "fan_out"),
+    "fan_avg": Fan(lambda fan_in, fan_out: (fan_in + fan_out) / 2, "(fan_in + fan_out) / 2"),
+    "fan_geo_avg": Fan(lambda fan_in, fan_out: math.sqrt(fan_in * fan_out), "(fan_in * fan_out) ** 0.5"),
+    "fan_max": Fan(max, "max(fan_in, fan_out)"),
 }
+_NO_FAN = Fan(lambda fan_in, fan_out: 1.0, "1")
 _CHOICES = {"mode": tuple(_FANS), "distribution": ("normal", "uniform", "truncated_normal")}
 
 
@@ -28,11 +38,11 @@ class Initializer:
 
     distribution: str  # normal, uniform, truncated_normal or orthogonal
     scale: float
-    fan: Callable[[int, int], float]
+    fan: Fan
     uniform_bias: bool = False
 
     def std(self, fan_in: int, fan_out: int) -> float:
-        return math.sqrt(self.scale / self.fan(fan_in, fan_out))
+        return math.sqrt(self.scale / self.fan.of(fan_in, fan_out))
 
 
 @dataclass(frozen=True)
@@ -63,10 +73,6 @@ def _family(name: str, scale: float, mode: str, *others: str) -> list[Preset]:
     ]
 
 
-def _no_fan(fan_in: int, fan_out: int) -> float:
-    return 1.0
-
-
 PRESETS = (
     *_family("xavier", 1, "fan_avg", "glorot"),
     *_family("he", 2, "fan_in", "kaiming"),
@@ -77,11 +83,11 @@ PRESETS = (
         _scaling,
         {"scale": 1.0, "mode": "fan_in", "distribution": "normal"},
     ),
-    Preset("normal", "Var W = std^2", lambda std: Initializer("normal", std**2, _no_fan), {"std": 1.0}),
+    Preset("normal", "Var W = std^2", lambda std: Initializer("normal", std**2, _NO_FAN), {"std": 1.0}),
     Preset(
         "uniform",
         "W within +-limit",
-        lambda limit: Initializer("uniform", limit**2 / 3, _no_fan),
+        lambda limit: Initializer("uniform", limit**2 / 3, _NO_FAN),
         {"limit": None},
     ),
     Preset("orthogonal", "Var W = 1 / mode", lambda mode: _scaling(1, mode, "orthogonal"), {"mode": "fan_max"}),

@@ -22,15 +22,16 @@ class Screen:
         self.width = min(self.console.width, 120)
         self.ramp = " ▁▂▃▄▅▆▇█" if self.console.encoding.startswith("utf") else " .:-=+*#@"
 
-    def line(self, *parts: Cell) -> None:
+    def line(self, *parts: Cell | Text) -> None:
         """One line, never broken, so that a command can be copied."""
-        self.console.print(Text.assemble(*parts), soft_wrap=True)
+        text = Text.assemble(*parts)
+        text.rstrip()
+        self.console.print(text, soft_wrap=True)
 
     def paragraph(self, *parts: Cell, indent: int = 0, hang: int = 0) -> None:
         lines = Text.assemble(*parts).wrap(self.console, max(20, self.width - indent - hang))
         for number, line in enumerate(lines):
-            line.rstrip()
-            self.console.print(Text(" " * (indent + (hang if number else 0))) + line, soft_wrap=True)
+            self.line(" " * (indent + (hang if number else 0)), line)
 
     def bars(self, heights: Array) -> str:
         """Heights from 0 to 1 as a row of blocks. Only 0, or nothing, is blank."""
@@ -46,9 +47,7 @@ class Screen:
     def table(self, rows: Sequence[Sequence[Cell]], align: str, indent: int = 0) -> None:
         """Columns aligned by the letters `<` and `>`; the first row is the heading."""
         for parts in layout(rows, align):
-            text = Text.assemble(" " * indent, *parts)
-            text.rstrip()
-            self.console.print(text, soft_wrap=True)
+            self.line(" " * indent, *parts)
 
 
 def plain(cell: Cell) -> str:

@@ -3,26 +3,17 @@
 import base64
 import os
 from collections.abc import Mapping
-from functools import cache
-from pathlib import Path
 from typing import Any
-
-import jinja2
 
 from actlab.config.entries import show_value
 from actlab.output import sentences
 from actlab.output.archive import config_text
+from actlab.output.templating import fill
 from actlab.results import SWEEP_COLUMNS, Histogram, Record, StackResult
 from actlab.wide import format_number
 
 _COLUMNS = ("mean", "var", "theory_var", "signal_var", "corr", "saturated", "dead", "grad_var")
 _MAX_SWEEP_ROWS = 2000
-
-
-@cache
-def _templates() -> jinja2.Environment:
-    loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
-    return jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
 
 
 def _layer_table(record: Record, stack: StackResult) -> list[list[str]]:
@@ -74,8 +65,7 @@ def _slider(record: Record) -> list[dict[str, Any]]:
 
 def _render(template: str, record: Record, images: Mapping[str, bytes], **more: Any) -> str:
     encoded = {stem: base64.b64encode(image).decode() for stem, image in images.items()}
-    page = _templates().get_template(template)
-    return page.render(record=record, say=sentences, images=encoded, tables=_tables(record), **more)
+    return fill(template, record=record, say=sentences, images=encoded, tables=_tables(record), **more)
 
 
 def page(record: Record, images: Mapping[str, bytes]) -> str:

@@ -119,7 +119,8 @@ def _tuning(screen: Screen, record: Record) -> None:
     if tuning["healthy"]:
         screen.line()
         screen.line("For a config's `activations:`")
-        screen.line(("  - " + json.dumps(tuning["stack"]), "cyan"))
+        for number, (key, value) in enumerate(tuning["stack"].items()):
+            screen.line((f"  {' ' if number else '-'} {key}: {json.dumps(value)}", "cyan"))
         screen.line("For PyTorch, add ", ("--emit torch", "cyan"), " to this command.")
 
 
