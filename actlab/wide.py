@@ -115,7 +115,7 @@ class Wide:
         return found
 
     def beyond_float(self) -> dict[int, str]:
-        """Decimal text, by flat index, for each value that float64 can't hold."""
+        """Decimal text to 13 digits, by flat index, for each value that float64 can't hold."""
         if not self.exponent.any():
             return {}
         fraction, power = np.frexp(self.mantissa.ravel())
@@ -126,7 +126,7 @@ class Wide:
         digits = fraction[where] * 10 ** (head - tens + power[where] * _LOG2_TAIL)
         carry = np.floor(np.log10(np.abs(digits)))
         rows = zip(where.tolist(), (digits / 10**carry).tolist(), (tens + carry).tolist(), strict=True)
-        return {index: f"{value:.14f}e{int(ten):+d}" for index, value, ten in rows}
+        return {index: f"{value:.12f}e{int(ten):+d}" for index, value, ten in rows}
 
     def numbers(self) -> list[Any]:
         """A flat list: floats, Decimals past float64's range, and None for empty cells."""

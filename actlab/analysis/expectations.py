@@ -5,7 +5,11 @@ from decimal import Decimal
 
 from actlab.config.expectations import Expectation
 from actlab.results import StackResult
-from actlab.wide import format_number
+from actlab.wide import as_number, format_number
+
+
+def _end(bound: Decimal) -> str:
+    return f"{as_number(bound) if bound.is_finite() else float(bound):.9g}"
 
 
 def _failures(expectation: Expectation, stack: StackResult) -> Iterator[str]:
@@ -27,7 +31,7 @@ def _failures(expectation: Expectation, stack: StackResult) -> Iterator[str]:
         empty = value is None or value != value
         if empty or not low <= Decimal(str(value)) <= high:
             found = "an empty cell" if empty else format_number(value, 6)
-            yield f"expected {column} at {place} in [{low:g}, {high:g}], found {found}"
+            yield f"expected {column} at {place} in [{_end(low)}, {_end(high)}], found {found}"
 
 
 def unmet(expectations: Sequence[Expectation], stacks: Sequence[StackResult]) -> tuple[str, ...]:

@@ -12,9 +12,7 @@ _WORKER_SECONDS = 30
 
 
 def _installed_version() -> str:
-    import actlab
-
-    return actlab.__version__
+    return __version__
 
 
 def run_on_cluster(work: Callable[[Any], Any], tasks: Sequence[Any], address: str) -> Iterator[Any]:

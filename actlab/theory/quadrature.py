@@ -134,7 +134,7 @@ def moments(activation: Activation, mean: float, q: float) -> Moments:
     mass, first, second, slope2 = (rule.table @ np.exp(offsets * offsets * (-0.5 * unit * unit / q))).tolist()
     rise, square = first / mass, second / mass
     average = rule.level + rise
-    return Moments(average if average * average > 1e-28 * square else 0.0, max(square - rise * rise, 0.0), slope2 / mass)
+    return Moments(average if average * average > 1e-22 * square else 0.0, max(square - rise * rise, 0.0), slope2 / mass)
 
 
 @lru_cache(maxsize=64)

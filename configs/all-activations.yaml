@@ -1,0 +1,29 @@
+# Every built-in activation, under the same Xavier weights.
+activations:
+  - linear
+  - sigmoid
+  - tanh
+  - relu
+  - relu6
+  - leaky_relu
+  - prelu
+  - thresholded_relu
+  - elu
+  - celu
+  - selu
+  - softplus
+  - softsign
+  - hard_sigmoid
+  - hard_tanh
+  - hard_swish
+  - gelu
+  - gelu_tanh
+  - silu
+  - mish
+  - erf
+  - sin
+  - relu2
+  - softmax
+depth: 50
+width: 256
+init: xavier

@@ -1,0 +1,39 @@
+import ast
+
+import pytest
+
+from support import ROOT
+
+# A part may import only from rows below its own.
+ORDER = [
+    {"__main__"},
+    {"cli"},
+    {"__init__"},
+    {"experiments"},
+    {"output", "analysis", "theory", "simulation"},
+    {"config"},
+    {"results", "checks"},
+    {"network"},
+    {"wide", "errors", "version"},
+]
+RANK = {part: rank for rank, row in enumerate(ORDER) for part in row}
+FILES = sorted((ROOT / "actlab").rglob("*.py"))
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            yield node.module.split(".")
+        elif isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: path.relative_to(ROOT / "actlab").as_posix())
+def test_imports_point_down(path):
+    own = path.relative_to(ROOT / "actlab").parts[0].removesuffix(".py")
+    for package, *inner in imports(path):
+        if package == "actlab":
+            other = inner[0] if inner else "__init__"
+            assert other == own or RANK[other] > RANK[own], f"{own} imports {other}"
+        assert package != "torch" or path.name == "probe.py"
+        assert package != "matplotlib" or path.parent.name == "figures"

@@ -1,0 +1,153 @@
+"""Result folders: what they hold, and that nothing is ever lost."""
+
+import json
+import os
+import random
+import shutil
+import signal
+import subprocess
+import time
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+
+import actlab
+from support import ACTLAB, DATA, SMALL, TINY, read_csv, snapshot
+
+
+def small(**keys):
+    return actlab.compare("tanh", **{**TINY, **keys})
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: actlab.compare("sigmoid", "log(x)", {"activation": "relu", "gain": 1e90, "label": '=a,"b'}, depth=30, width=8),
+        lambda: actlab.train("tanh", "prelu", epochs=2, **TINY),
+        lambda: actlab.sweep("tanh", over={"gain": [1, 2], "norm": ["none", "rms"]}, **TINY),
+        lambda: actlab.tune("gelu", **TINY),
+    ],
+    ids=["run", "train", "sweep", "tune"],
+)
+def test_a_result_loads_whole_and_its_config_repeats_it(here, make):
+    result = make()
+    result.save("a", plots=False)
+    loaded, again = actlab.load("a"), actlab.run("a/config.yaml")
+    for table in ("layers", "seeds", "histograms", "training", "points", "findings"):
+        assert getattr(loaded, table) == getattr(result, table)
+        assert getattr(again, table) == getattr(result, table)
+    assert (loaded.tuning, loaded.config, loaded.healthy) == (result.tuning, result.config, result.healthy)
+    assert "report.html" in loaded.save("b").document["files"]
+
+
+def test_tables_hold_text_as_text_and_numbers_at_any_size(here):
+    labels = ["=1+1", "-x", "@a", "../../up"]
+    stacks = [{"activation": "relu", "label": label} for label in labels]
+    actlab.compare(stacks, gain=1e-90, name="../name", **TINY).save("out")
+    rows = read_csv("out/layers.csv")
+    assert list(dict.fromkeys(row["stack"] for row in rows)) == ["'=1+1", "'-x", "'@a", "../../up"]
+    assert Decimal("1e-1090") < Decimal(rows[-1]["var"]) < Decimal("1e-1080") and rows[-1]["dead"] == ""
+    assert os.listdir() == ["out"] and actlab.load("out").labels == labels
+
+
+def test_pandas_takes_the_tables():
+    frame = pytest.importorskip("pandas").DataFrame(small().layers)
+    assert frame.shape[0] == 6 and frame["var"].dtype == float
+
+
+def test_the_same_config_replaces_and_anything_else_is_kept(here):
+    small().save("out", plots=False)
+    assert small().save("out", plots=False).kept == [] and os.listdir() == ["out"]
+    first = snapshot("out")
+    small(gain=2).save("out", plots=False)
+    assert snapshot("out.1") == first
+    Path("out/notes.txt").write_text("mine")
+    small(gain=2).save("out", plots=False)
+    assert Path("out.2/notes.txt").read_text() == "mine"
+    Path("out/layers.csv").write_text("edited")
+    small(gain=2).save("out", plots=False)
+    assert Path("out.3/layers.csv").read_text() == "edited"
+
+
+@pytest.mark.parametrize("name", ["thesis.txt", "run.json"])
+def test_a_users_folder_is_refused(cli, here, name):
+    (here / "mine").mkdir()
+    (here / "mine" / name).write_text("{}")
+    assert "isn't an actlab result" in cli("compare", "tanh", "--depth", 10**5, "--out", "mine", code=2).stderr
+    assert snapshot("mine") == {name: b"{}"}
+
+
+@pytest.mark.parametrize("out", ["file", "file/below", "."])
+def test_a_place_that_cant_be_written_is_refused(cli, here, out):
+    (here / "file").write_text("mine")
+    assert out in cli("compare", "tanh", "--depth", 10**5, "--out", out, code=2).stderr
+
+
+def test_a_damaged_or_newer_folder_says_so(here):
+    small().save("out", plots=False)
+    Path("out/seeds.csv").write_bytes(Path("out/seeds.csv").read_bytes()[:-5])
+    with pytest.raises(actlab.ActlabError, match=r"seeds\.csv has changed"):
+        actlab.load("out")
+    Path("out/run.json").write_text(json.dumps({**json.loads(Path("out/run.json").read_text()), "format": 2}))
+    with pytest.raises(actlab.ActlabError, match="Upgrade"):
+        actlab.load("out")
+
+
+def test_a_full_disk_leaves_the_earlier_result(cli, posix):
+    import resource
+
+    cli("compare", "tanh", *SMALL)
+    before = snapshot("results")
+    done = cli("compare", "tanh", *SMALL, code=2, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000)))
+    assert "can't write" in done.stderr and snapshot("results") == before and os.listdir("results") == ["tanh"]
+
+
+def test_ctrl_c_exits_130_and_leaves_the_earlier_result(cli, posix):
+    cli("compare", "tanh", *SMALL)
+    before = snapshot("results")
+    process = subprocess.Popen([*ACTLAB, "compare", "tanh", "--depth", "200000"], stderr=subprocess.PIPE, start_new_session=True)
+    time.sleep(3)
+    os.killpg(process.pid, signal.SIGINT)
+    assert b"Traceback" not in process.communicate(timeout=10)[1]
+    assert process.returncode == 130 and snapshot("results") == before
+
+
+@pytest.mark.parametrize("calls", range(12))
+def test_a_kill_at_any_step_of_saving_loses_nothing(here, posix, calls):
+    small().save("out", plots=False)
+    before = snapshot("out")
+    script = f"""
+import os, actlab
+result, left = actlab.compare("tanh", gain=2, **{TINY}), {calls}
+def dying(function):
+    def call(*args, **keywords):
+        global left
+        if (left := left - 1) < 0:
+            os._exit(9)
+        return function(*args, **keywords)
+    return call
+os.rename, os.fsync, os.rmdir = map(dying, (os.rename, os.fsync, os.rmdir))
+result.save("out", plots=False)
+"""
+    assert subprocess.run([ACTLAB[0], "-c", script]).returncode in (0, 9)
+    folders = sorted(here.glob("out*"))
+    assert before in map(snapshot, folders)
+    assert all(actlab.load(folder).layers for folder in folders)
+
+
+def test_runs_that_race_for_one_folder_are_all_kept(here):
+    gains = random.Random(0).sample(range(1, 50), 6)
+    racing = [subprocess.Popen([*ACTLAB, "compare", "tanh", *SMALL, "--gain", str(gain), "--json"], stdout=subprocess.DEVNULL) for gain in gains]
+    assert [process.wait() for process in racing] == [0] * 6
+    assert sorted(actlab.load(folder).config["gain"] for folder in Path("results").iterdir()) == sorted(gains)
+
+
+def test_format_1_still_opens(here):
+    run, trained, swept = (actlab.load(DATA / "format-1" / name) for name in ("run", "training", "sweep"))
+    assert [row["var"] for row in run.layers[:3]] == [float(row["var"]) for row in read_csv(DATA / "format-1/run/layers.csv")[:3]]
+    assert run.layers[-1]["var"] < Decimal("1e-400") and run.findings and len(run.seeds) == 2 * len(run.layers)
+    assert (len(trained.training), len(swept.points)) == (2, 4)
+    shutil.copytree(DATA / "format-1", "copy")
+    assert actlab.check("copy/run/config.yaml", baselines="copy").configs[0].numbers == 18
+    assert actlab.check("copy/run/config.yaml", baselines="copy")
