@@ -61,6 +61,7 @@ class ConfigCheck:
     unmet: tuple[str, ...]
     missing: bool = False
     updated: bool = False
+    withheld: bool = False  # an update that wasn't written, since another config failed
     numbers: int = 0
     by_spread: int = 0
     changes: tuple[Change, ...] = ()

@@ -129,7 +129,9 @@ def train():
     x, y = spirals()
     x, y, rows = torch.tensor((x - x.mean(axis=0)) / x.std(axis=0), dtype=getattr(torch, DTYPE)), torch.tensor(y), []
     held, fitted = torch.randperm(len(y)).tensor_split([len(y) // 5])
-    for activation, rate, seed in ((a, r, s) for a in (nn.Sigmoid, nn.Tanh, nn.ReLU) for r in AUTO_RATES["sgd"] for s in range(3)):
+    for activation, rate, seed in (
+        (a, r, s) for a in (nn.Sigmoid, nn.Tanh, nn.ReLU) for r in AUTO_RATES["sgd"] for s in range(3)
+    ):
         torch.manual_seed(seed)
         linears = [nn.Linear(fan_in, 64) for fan_in in [2] + [64] * 9]
         for linear in linears:

@@ -37,10 +37,23 @@ CASES = [
     Case("forward, batch 1, 1 seed", "--batch 1 --no-gradients", 1, 10),
     Case("the same, with figures", "--batch 1 --no-gradients", 1, 3, figures=True),
     Case("forward, batch 1, 100 seeds", "--batch 1 --no-gradients", 100, 150, peer_seeds=1),
-    Case("forward, xavier_uniform, batch 1, 8 seeds", "--batch 1 --no-gradients --init xavier_uniform", 8, 4, peer_seeds=2),
+    Case(
+        "forward, xavier_uniform, batch 1, 8 seeds",
+        "--batch 1 --no-gradients --init xavier_uniform",
+        8,
+        4,
+        peer_seeds=2,
+    ),
     Case("forward, depth 100, batch 1000, 4 seeds", "--depth 100 --batch 1000 --no-gradients", 4, 1.2),
     Case("both passes, the defaults", "", 8, 20, peer_seeds=1),
-    Case("both, tanh, depth 50, width 4096, batch 16, 2 seeds", "--depth 50 --width 4096 --batch 16", 2, 40, "tanh", peer_seeds=1),
+    Case(
+        "both, tanh, depth 50, width 4096, batch 16, 2 seeds",
+        "--depth 50 --width 4096 --batch 16",
+        2,
+        40,
+        "tanh",
+        peer_seeds=1,
+    ),
     Case("both, tanh, batch 1000, 1 seed", "--batch 1000", 1, stacks="tanh"),
     Case("both, orthogonal, depth 100", "--depth 100 --init orthogonal", 8, peer_seeds=1),
     Case("both, width 2", "--width 2", 8),
@@ -72,7 +85,15 @@ def best(command):
 def fastest_peer(case, libraries, *more):
     seeds, found = case.peer_seeds or case.seeds, {}
     for library in libraries:
-        command = [*PEER, library, *case.flags.split(), "--activations", case.stacks, *["--figures"] * case.figures, *more]
+        command = [
+            *PEER,
+            library,
+            *case.flags.split(),
+            "--activations",
+            case.stacks,
+            *["--figures"] * case.figures,
+            *more,
+        ]
         seconds = best([*command, "--seeds", str(seeds)])
         if seeds < case.seeds:
             start_up = timed([*command, "--seeds", "1", "--depth", "1"])[0]
@@ -82,7 +103,15 @@ def fastest_peer(case, libraries, *more):
 
 
 def row(case, alone):
-    command = [*ACTLAB, "compare", case.stacks, *case.flags.split(), "--seeds", str(case.seeds), *["--no-plots"] * (not case.figures)]
+    command = [
+        *ACTLAB,
+        "compare",
+        case.stacks,
+        *case.flags.split(),
+        "--seeds",
+        str(case.seeds),
+        *["--no-plots"] * (not case.figures),
+    ]
     ours, memory = best(command), timed(command, watch_memory=True)[1]
     cells, mark = [case.name, f"{ours:.2f} s", f"{memory:.0f} MB"], "~" * bool(case.peer_seeds)
     if not alone:
@@ -99,7 +128,16 @@ def training_row():
     pictured = best([*ACTLAB, "train", "sigmoid", "tanh", "relu:he"])
     double, single = (best([*PEER, "torch", "--train", *more]) for more in ([], ["--float32"]))
     ratios = f"**{double / ours:.3g}x** ({double / pictured:.3g}x with figures)"
-    return ["train sigmoid tanh relu:he", f"{ours:.2f} s", "", f"torch {double:.3g} s", ratios, "2x", "", f"{single / ours:.3g}x"]
+    return [
+        "train sigmoid tanh relu:he",
+        f"{ours:.2f} s",
+        "",
+        f"torch {double:.3g} s",
+        ratios,
+        "2x",
+        "",
+        f"{single / ours:.3g}x",
+    ]
 
 
 if __name__ == "__main__":

@@ -53,7 +53,9 @@ def accuracy(build, data, rate, seed):
 
 def plain(activation, draw, depth):
     def build(features, classes):
-        linears = [nn.Linear(a, b) for a, b in zip([features] + [WIDTH] * depth, [WIDTH] * depth + [classes], strict=True)]
+        linears = [
+            nn.Linear(a, b) for a, b in zip([features] + [WIDTH] * depth, [WIDTH] * depth + [classes], strict=True)
+        ]
         for linear in linears:
             draw(linear.weight)
             nn.init.zeros_(linear.bias)
@@ -107,7 +109,9 @@ if __name__ == "__main__":
     parser.add_argument("--depth", type=int, default=100)
     parser.add_argument("--no-peers", action="store_true")
     given = parser.parse_args()
-    print("| | actlab, digits | actlab, spirals |" + ("" if given.no_peers else " torch.nn.init, digits | dks, digits |"))
+    print(
+        "| | actlab, digits | actlab, spirals |" + ("" if given.no_peers else " torch.nn.init, digits | dks, digits |")
+    )
     with ProcessPoolExecutor() as pool:
         for line in [pool.submit(row, name, given.depth, not given.no_peers) for name in given.activations]:
             print(line.result(), flush=True)

@@ -4,10 +4,11 @@ import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
-
 from support import ACTLAB
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile("seeded")
 
 
@@ -25,7 +26,12 @@ def cli(here):
     def run(*arguments, code=0, env=None, **options):
         environment = {**os.environ, "COLUMNS": "80", "PYTHONIOENCODING": "utf-8", **(env or {})}
         done = subprocess.run(
-            [*ACTLAB, *map(str, arguments)], capture_output=True, encoding="utf-8", env=environment, timeout=200, **options
+            [*ACTLAB, *map(str, arguments)],
+            capture_output=True,
+            encoding="utf-8",
+            env=environment,
+            timeout=200,
+            **options,
         )
         assert done.returncode == code, done.stdout + done.stderr
         assert "Traceback" not in done.stderr and "Warning" not in done.stderr, done.stderr

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
+from support import DATA, TINY, read_csv
 
 import actlab
 from actlab.network.activations import CATALOGUE
 from actlab.network.formulas import parse_activation, to_torch
 from actlab.network.properties import is_saturated, noise_floor, saturation
-from support import DATA, TINY, read_csv
 
 ELEMENTWISE = [each.name for each in CATALOGUE if each.pullback is None]
 FORMULAS = [
@@ -60,10 +60,14 @@ def test_finite_at_extremes(name):
 def test_saturated_intervals_match_the_slope(text):
     activation, x = parse_activation(text), np.random.default_rng(0).normal(0, 5, 20000)
     with np.errstate(all="ignore"):
-        assert np.array_equal(is_saturated(activation, x), np.abs(activation.slope(x)) < saturation(activation).threshold)
+        assert np.array_equal(
+            is_saturated(activation, x), np.abs(activation.slope(x)) < saturation(activation).threshold
+        )
 
 
-@pytest.mark.parametrize("text", ["ReLU", " relu ", "relu(x)", "nn.ReLU()", "max(x, 0)", "relu(alpha=0, max_value=None)"])
+@pytest.mark.parametrize(
+    "text", ["ReLU", " relu ", "relu(x)", "nn.ReLU()", "max(x, 0)", "relu(alpha=0, max_value=None)"]
+)
 def test_spellings_of_relu(text):
     assert np.array_equal(parse_activation(text).value(X), np.maximum(X, 0))
 

@@ -1,7 +1,6 @@
 import ast
 
 import pytest
-
 from support import ROOT
 
 # A part may import only from rows below its own.
@@ -35,5 +34,5 @@ def test_imports_point_down(path):
         if package == "actlab":
             other = inner[0] if inner else "__init__"
             assert other == own or RANK[other] > RANK[own], f"{own} imports {other}"
-        assert package != "torch" or path.name == "probe.py"
+        assert package != "torch" or path.parent.name == "probe"
         assert package != "matplotlib" or path.parent.name == "figures"

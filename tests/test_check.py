@@ -4,10 +4,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from support import snapshot
 
 import actlab
 from actlab.network import formulas
-from support import snapshot
 
 STACKS = {
     "calm": "activations: [tanh]\ndepth: 20\nwidth: 64\ngain: 1",
@@ -33,7 +33,9 @@ def test_catches_a_small_change_and_not_rounding(cli, name):
     assert ("spread over seeds" in cli("check", "c.yaml", "--workers", 1).stdout) == (name == "chaotic")
     Path("c.yaml").write_text(STACKS[name] + " * 1.001")
     said = cli("check", "c.yaml", code=1).stdout
-    assert all(part in said for part in ("tanh: var moved", "first at layer 0", "gain: ", "actlab check c.yaml --update"))
+    assert all(
+        part in said for part in ("tanh: var moved", "first at layer 0", "gain: ", "actlab check c.yaml --update")
+    )
     assert len(said.splitlines()) < 24 and snapshot("results") == before
 
 
@@ -62,7 +64,10 @@ def test_a_changed_implementation_fails(calm, monkeypatch):
 @pytest.mark.parametrize(
     ("keys", "cause"),
     [
-        ({"activations": [{"activation": "tanh(1.001 * x)", "label": "tanh"}]}, "tanh: activation: tanh -> tanh(1.001 * x)"),
+        (
+            {"activations": [{"activation": "tanh(1.001 * x)", "label": "tanh"}]},
+            "tanh: activation: tanh -> tanh(1.001 * x)",
+        ),
         ({"activations": ["tanh", "relu"]}, "relu: is new"),
         ({"activations": ["relu"]}, "no longer in the config"),
         ({"depth": 21}, "has 21 layers"),

@@ -4,12 +4,12 @@ import subprocess
 import sys
 
 import pytest
+from support import ACTLAB, ROOT, SMALL, read_csv
 
 import actlab
 from actlab.cli.commands import app
 from actlab.network.activations import CATALOGUE
 from actlab.network.initializers import PRESETS
-from support import ACTLAB, ROOT, SMALL, read_csv
 
 COMMANDS = [command.name or command.callback.__name__ for command in app.registered_commands]
 
@@ -47,8 +47,30 @@ def test_json_is_run_json_and_nothing_else(cli, here):
 
 
 def test_flags_reach_the_config(cli):
-    cli("compare", "b * x", "--param", "b=1/2", "--width", "12,10", "--at-layers", "last", "--no-gradients", "--residual", "true", "--no-plots", "--out", "o")
-    expected = {"params": {"b": 0.5}, "width": [12, 10], "depth": 2, "at_layers": [-1], "gradients": False, "residual": 1}
+    cli(
+        "compare",
+        "b * x",
+        "--param",
+        "b=1/2",
+        "--width",
+        "12,10",
+        "--at-layers",
+        "last",
+        "--no-gradients",
+        "--residual",
+        "true",
+        "--no-plots",
+        "--out",
+        "o",
+    )
+    expected = {
+        "params": {"b": 0.5},
+        "width": [12, 10],
+        "depth": 2,
+        "at_layers": [-1],
+        "gradients": False,
+        "residual": 1,
+    }
     assert actlab.load("o").config.items() >= expected.items()
     for words, wanted in ((["--gradients"], True), (["--gradients", "false"], False)):
         cli("run", "o/config.yaml", *words, "--no-plots", "--out", "p")
@@ -63,7 +85,16 @@ def test_figure_formats(cli, here, format, magic):
 
 @pytest.mark.parametrize(
     "arguments",
-    [["run", "missing.yaml"], ["run", "."], ["compare", "rleu"], ["compare", "tanh", "--format", "gif"], ["compare", "tanh", "--workers", "0"], ["sweep", "tanh"], ["tune", "softmax"], ["show", "tanh", "--range=3,1"]],
+    [
+        ["run", "missing.yaml"],
+        ["run", "."],
+        ["compare", "rleu"],
+        ["compare", "tanh", "--format", "gif"],
+        ["compare", "tanh", "--workers", "0"],
+        ["sweep", "tanh"],
+        ["tune", "softmax"],
+        ["show", "tanh", "--range=3,1"],
+    ],
     ids=" ".join,
 )
 def test_bad_input_exits_2_with_one_line_and_writes_nothing(cli, arguments):
@@ -72,7 +103,12 @@ def test_bad_input_exits_2_with_one_line_and_writes_nothing(cli, arguments):
 
 
 def test_labels_stay_text_on_a_console_without_unicode(cli):
-    done = cli("compare", "{activation: tanh, label: '[red]:smile: $\\frac$ 層'}", *SMALL[:-1], env={"PYTHONIOENCODING": "ascii"})
+    done = cli(
+        "compare",
+        "{activation: tanh, label: '[red]:smile: $\\frac$ 層'}",
+        *SMALL[:-1],
+        env={"PYTHONIOENCODING": "ascii"},
+    )
     assert "[red]:smile: $\\frac$" in done.stdout and "\x1b" not in done.stdout and "@" in done.stdout
 
 
@@ -94,12 +130,18 @@ def test_a_terminal_gets_a_progress_bar_with_the_time_left(here, posix):
     ("arguments", "unwanted"),
     [
         (["--help"], {"matplotlib", "scipy", "yaml", "jinja2"}),
-        (["compare", "tanh", *SMALL], {"matplotlib", "scipy", "jinja2", "torch"}),
+        (["compare", "tanh", *SMALL], {"matplotlib", "scipy", "jinja2", "torch", "pydantic"}),
         (["check", str(ROOT / "configs/first-layers.yaml"), "--update"], {"matplotlib", "jinja2"}),
     ],
 )
 def test_heavy_libraries_load_only_when_used(here, arguments, unwanted):
-    done = subprocess.run([sys.executable, "-X", "importtime", "-m", "actlab", *arguments], capture_output=True, text=True, errors="replace", check=True)
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "actlab", *arguments],
+        capture_output=True,
+        text=True,
+        errors="replace",
+        check=True,
+    )
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "numpy" in loaded and not loaded & unwanted
 

@@ -28,22 +28,33 @@ def test_a_file_as_people_type_it_is_the_clean_file(here, text):
 
 
 def test_commas_inside_brackets_stay_in_their_entry(here):
-    config = parse(here, "activations: [relu(alpha=0.1, max_value=6), {activation: min(x, max(x, 1)), gain: 2}, relu: he]")
-    assert [entry.label for entry in config.entries] == ["relu(alpha=0.1, max_value=6)", "min(x, max(x, 1)) gain=2", "relu:he"]
+    config = parse(
+        here, "activations: [relu(alpha=0.1, max_value=6), {activation: min(x, max(x, 1)), gain: 2}, relu: he]"
+    )
+    assert [entry.label for entry in config.entries] == [
+        "relu(alpha=0.1, max_value=6)",
+        "min(x, max(x, 1)) gain=2",
+        "relu:he",
+    ]
 
 
 def test_overrides_and_flags(here):
-    text = "activations:\n- &a {activation: tanh, gain: 5/3, width: [4, 5]}\n- {<<: *a, label: b, gain: 2}\n- relu\ngain: 3\ndepth: 9"
+    text = "activations:\n- &a {activation: tanh, gain: 5/3, width: [4, 5]}\n"
+    text += "- {<<: *a, label: b, gain: 2}\n- relu\ngain: 3\ndepth: 9"
     config = parse(here, text, gain="4")
     assert [(keys.gain, keys.depth) for keys in map(config.keys_of, config.entries)] == [(5 / 3, 2), (2, 2), (4, 9)]
 
 
 def test_a_flag_that_removes_layers_drops_what_refers_to_them(here):
-    config = parse(here, "activations: tanh\nat_layers: [500]\nexpect: [{stack: tanh, layer: 100, var: [0, 1]}]", depth=10)
+    config = parse(
+        here, "activations: tanh\nat_layers: [500]\nexpect: [{stack: tanh, layer: 100, var: [0, 1]}]", depth=10
+    )
     assert not config.expect and config.shown_layers() == tuple(range(10))
 
 
-BOMB = "a: &a [x,x,x,x,x,x,x,x,x]\n" + "".join(f"{new}: &{new} [{', '.join(['*' + old] * 9)}]\n" for old, new in zip("abcdefghij", "bcdefghijk", strict=True))
+BOMB = "a: &a [x,x,x,x,x,x,x,x,x]\n" + "".join(
+    f"{new}: &{new} [{', '.join(['*' + old] * 9)}]\n" for old, new in zip("abcdefghij", "bcdefghijk", strict=True)
+)
 TANH = "activations: [tanh]\n"
 
 

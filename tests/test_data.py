@@ -79,6 +79,7 @@ def test_a_bad_cell_is_named_by_row_and_column(here, cell, column, row, header):
         (text([*ROWS, ["1,5", "2", "3", "a"]], separator=";"), "one decimal mark"),
         (text(header=[*HEADER[:3], "kinds"]), "Did you mean 'kinds'"),
         (text(header=None), "no header"),
+        (text([[*row[:3], "Cat" if at else "cat"] for at, row in enumerate(ROWS)]), "one class or two"),
         (text([[*row[:3], str(at)] for at, row in enumerate(ROWS)]), "isn't a set of classes"),
         (text().encode("utf-16"), "UTF-8"),
     ],

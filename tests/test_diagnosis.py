@@ -1,9 +1,9 @@
 import shlex
 
 import pytest
+from support import DATA, read_csv
 
 import actlab
-from support import DATA, read_csv
 
 
 def test_healthy_predicts_training():
@@ -11,7 +11,9 @@ def test_healthy_predicts_training():
     keys = ("activation", "init", "gain", "bias_std", "norm", "residual", "depth", "width")
     stacks = [{"label": str(index), **{key: row[key] for key in keys}} for index, row in enumerate(rows)]
     verdicts = [stack.healthy for stack in actlab.compare(stacks).stacks]
-    assert sum(verdict == (row["trains"] == "true") for verdict, row in zip(verdicts, rows, strict=True)) >= 0.95 * len(rows)
+    assert sum(verdict == (row["trains"] == "true") for verdict, row in zip(verdicts, rows, strict=True)) >= 0.95 * len(
+        rows
+    )
 
 
 @pytest.mark.parametrize(

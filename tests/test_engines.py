@@ -6,18 +6,21 @@ import math
 import numpy as np
 import pytest
 from scipy import stats
+from support import DATA, ROOT, build_stack, read_csv
 
 import actlab
 from actlab.simulation import planning, weights
 from actlab.simulation.draws import LAWS, Draws, draw
-from support import DATA, ROOT, build_stack, read_csv
 
 CASES = [json.loads(line) for line in (DATA / "torch_stacks.jsonl").read_text().splitlines()]
 
 
 def worst_z_score(case, engine, **changes):
     (stack,) = actlab.run(case["config"], engine=engine, seeds=300, workers=1, **changes).stacks
-    ours = {"mean": stack.seeds["mean"].floats(), **{f"log_{name}": np.log(stack.seeds[name].floats()) for name in ("var", "grad_var")}}
+    ours = {
+        "mean": stack.seeds["mean"].floats(),
+        **{f"log_{name}": np.log(stack.seeds[name].floats()) for name in ("var", "grad_var")},
+    }
     scores = []
     for layer, reference in case["layers"].items():
         for name, (mean, std) in reference.items():
@@ -42,7 +45,9 @@ def smallest_p_value(activation, **keys):
     (dense,) = actlab.compare(activation, engine="dense", **keys).stacks
     (implicit,) = actlab.compare(activation, engine="implicit", seed=10_000, **keys).stacks
     return min(
-        stats.ks_2samp(*(np.nan_to_num(stack.seeds[name].floats()[:, layer]) for stack in (dense, implicit)), method="asymp").pvalue
+        stats.ks_2samp(
+            *(np.nan_to_num(stack.seeds[name].floats()[:, layer]) for stack in (dense, implicit)), method="asymp"
+        ).pvalue
         for name in ("mean", "var", "signal_var", "corr", "grad_var")
         for layer in (0, dense.depth // 2, -1)
     )
@@ -68,7 +73,9 @@ def test_the_engines_agree_in_distribution(activation, keys):
 
 def test_the_two_sample_test_sees_fresh_backward_weights(monkeypatch):
     honest = weights.ImplicitNormal.transpose
-    monkeypatch.setattr(weights.ImplicitNormal, "transpose", lambda self, gradient, memory: honest(self, gradient, (memory[0], False)))
+    monkeypatch.setattr(
+        weights.ImplicitNormal, "transpose", lambda self, gradient, memory: honest(self, gradient, (memory[0], False))
+    )
     assert smallest_p_value("relu", norm="rms") < 1e-6
 
 
@@ -88,7 +95,11 @@ def test_published_variances_lie_inside_the_spread():
 
 @pytest.mark.parametrize(
     ("law", "cdf"),
-    [("normal", stats.norm.cdf), ("uniform", stats.uniform(-(3**0.5), 12**0.5).cdf), ("truncated_normal", stats.truncnorm(-2, 2, scale=1 / 0.87962566).cdf)],
+    [
+        ("normal", stats.norm.cdf),
+        ("uniform", stats.uniform(-(3**0.5), 12**0.5).cdf),
+        ("truncated_normal", stats.truncnorm(-2, 2, scale=1 / 0.87962566).cdf),
+    ],
 )
 def test_draws_follow_their_law(law, cdf):
     x = draw(law, [0], (1_000_000,), "test")[0] / LAWS[law].std
@@ -129,7 +140,7 @@ def test_a_seeds_numbers_depend_on_nothing_else(init, monkeypatch):
     alone = actlab.compare("tanh", seeds=1, seed=3, workers=1, **keys)["tanh"]
     forward = actlab.compare("tanh", seeds=5, gradients=False, **keys)["tanh"]
     assert numbers(forward, 3, ["var", "corr"]) == numbers(alone, 0, ["var", "corr"])
-    monkeypatch.setattr(planning, "_WORTH_A_PROCESS", 0)
+    monkeypatch.setattr(planning, "WORTH_A_PROCESS", 0)
     monkeypatch.setattr(planning, "_TAPE", 0)  # so that the backward pass recomputes from checkpoints
     crowd = actlab.compare("relu", "tanh", "sigmoid", seeds=5, workers=3, **keys)["tanh"]
     assert numbers(crowd, 3) == numbers(alone, 0)

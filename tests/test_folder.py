@@ -11,9 +11,9 @@ from decimal import Decimal
 from pathlib import Path
 
 import pytest
+from support import ACTLAB, DATA, SMALL, TINY, read_csv, snapshot
 
 import actlab
-from support import ACTLAB, DATA, SMALL, TINY, read_csv, snapshot
 
 
 def small(**keys):
@@ -23,7 +23,9 @@ def small(**keys):
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: actlab.compare("sigmoid", "log(x)", {"activation": "relu", "gain": 1e90, "label": '=a,"b'}, depth=30, width=8),
+        lambda: actlab.compare(
+            "sigmoid", "log(x)", {"activation": "relu", "gain": 1e90, "label": '=a,"b'}, depth=30, width=8
+        ),
         lambda: actlab.train("tanh", "prelu", epochs=2, **TINY),
         lambda: actlab.sweep("tanh", over={"gain": [1, 2], "norm": ["none", "rms"]}, **TINY),
         lambda: actlab.tune("gelu", **TINY),
@@ -99,14 +101,18 @@ def test_a_full_disk_leaves_the_earlier_result(cli, posix):
 
     cli("compare", "tanh", *SMALL)
     before = snapshot("results")
-    done = cli("compare", "tanh", *SMALL, code=2, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000)))
+    done = cli(
+        "compare", "tanh", *SMALL, code=2, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
+    )
     assert "can't write" in done.stderr and snapshot("results") == before and os.listdir("results") == ["tanh"]
 
 
 def test_ctrl_c_exits_130_and_leaves_the_earlier_result(cli, posix):
     cli("compare", "tanh", *SMALL)
     before = snapshot("results")
-    process = subprocess.Popen([*ACTLAB, "compare", "tanh", "--depth", "200000"], stderr=subprocess.PIPE, start_new_session=True)
+    process = subprocess.Popen(
+        [*ACTLAB, "compare", "tanh", "--depth", "200000"], stderr=subprocess.PIPE, start_new_session=True
+    )
     time.sleep(3)
     os.killpg(process.pid, signal.SIGINT)
     assert b"Traceback" not in process.communicate(timeout=10)[1]
@@ -138,14 +144,19 @@ result.save("out", plots=False)
 
 def test_runs_that_race_for_one_folder_are_all_kept(here):
     gains = random.Random(0).sample(range(1, 50), 6)
-    racing = [subprocess.Popen([*ACTLAB, "compare", "tanh", *SMALL, "--gain", str(gain), "--json"], stdout=subprocess.DEVNULL) for gain in gains]
+    racing = [
+        subprocess.Popen([*ACTLAB, "compare", "tanh", *SMALL, "--gain", str(gain), "--json"], stdout=subprocess.DEVNULL)
+        for gain in gains
+    ]
     assert [process.wait() for process in racing] == [0] * 6
     assert sorted(actlab.load(folder).config["gain"] for folder in Path("results").iterdir()) == sorted(gains)
 
 
 def test_format_1_still_opens(here):
     run, trained, swept = (actlab.load(DATA / "format-1" / name) for name in ("run", "training", "sweep"))
-    assert [row["var"] for row in run.layers[:3]] == [float(row["var"]) for row in read_csv(DATA / "format-1/run/layers.csv")[:3]]
+    assert [row["var"] for row in run.layers[:3]] == [
+        float(row["var"]) for row in read_csv(DATA / "format-1/run/layers.csv")[:3]
+    ]
     assert run.layers[-1]["var"] < Decimal("1e-400") and run.findings and len(run.seeds) == 2 * len(run.layers)
     assert (len(trained.training), len(swept.points)) == (2, 4)
     shutil.copytree(DATA / "format-1", "copy")

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support import build_stack
 
 import actlab
 from actlab.simulation import layers
@@ -11,7 +12,6 @@ from actlab.simulation.networks import Networks, Optimizer
 from actlab.simulation.planning import Request
 from actlab.simulation.scaled import Scaled
 from actlab.simulation.weights import Dense
-from support import build_stack
 
 BLOCKS = [
     ("tanh", {}),
@@ -42,7 +42,9 @@ def network(activation, keys):
 def test_gradient_matches_finite_differences(activation, keys):
     _, stack, drawn, masks = network(activation, keys)
     blocks = [
-        layers.Layer(Dense(drawn.weights[at]), 0.9, drawn.biases[at], stack.norm, stack.activation, masks[at], stack.skip(at))
+        layers.Layer(
+            Dense(drawn.weights[at]), 0.9, drawn.biases[at], stack.norm, stack.activation, masks[at], stack.skip(at)
+        )
         for at in range(stack.depth)
     ]
     random = np.random.default_rng(0)
@@ -95,12 +97,17 @@ class Twin:
 def test_a_run_matches_autograd_on_the_same_weights(activation, keys):
     keys, stack, drawn, masks = network(activation, keys)
     twin = Twin(stack, drawn)
-    x, g = (twin.torch.tensor(draw("normal", [0], (BATCH, width), what)[0]) for width, what in ((6, "inputs"), (stack.widths[-1], "gradient")))
+    x, g = (
+        twin.torch.tensor(draw("normal", [0], (BATCH, width), what)[0])
+        for width, what in ((6, "inputs"), (stack.widths[-1], "gradient"))
+    )
     outputs = twin.outputs(x, masks)
     gradients = twin.torch.autograd.grad(outputs[-1], outputs, g)
     (ours,) = actlab.compare(activation, **keys).stacks
     for column, tensors in (("var", outputs), ("grad_var", gradients)):
-        assert ours.layers[column].floats() == pytest.approx([each.var(correction=0).item() for each in tensors], rel=1e-10)
+        assert ours.layers[column].floats() == pytest.approx(
+            [each.var(correction=0).item() for each in tensors], rel=1e-10
+        )
 
 
 @pytest.mark.parametrize(("kind", "momentum"), [("sgd", 0), ("sgd", 0.9), ("adam", 0)])
@@ -133,5 +140,7 @@ def test_sigmoids_gradients_survive_a_change_of_rounding(cli, here):
 
 def test_a_nudge_changes_only_the_last_digits():
     stack = build_stack("tanh", depth=20, width=32)
-    plain, nudged = (simulate([stack], Request(4, range(2), nudge=nudge))[0].columns["grad_var"].floats() for nudge in (0, 1))
+    plain, nudged = (
+        simulate([stack], Request(4, range(2), nudge=nudge))[0].columns["grad_var"].floats() for nudge in (0, 1)
+    )
     assert 0 < np.abs(nudged / plain - 1).max() < 1e-11

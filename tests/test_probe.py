@@ -21,19 +21,27 @@ def inputs(width=256):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize(("module", "name", "depth"), [(nn.Tanh, "tanh", 8), (nn.ReLU, "relu", 25), (nn.Sigmoid, "sigmoid", 100)])
+@pytest.mark.parametrize(
+    ("module", "name", "depth"), [(nn.Tanh, "tanh", 8), (nn.ReLU, "relu", 25), (nn.Sigmoid, "sigmoid", 100)]
+)
 def test_agrees_with_the_same_config(module, name, depth, dtype):
     (probed,) = actlab.probe(mlp(module, depth).to(dtype), inputs().to(dtype)).stacks
     (run,) = actlab.compare(name, depth=depth, width=256, batch=128, seeds=8).stacks
     for column in ("log10_var", "log10_grad_var", "saturated", "corr"):
-        assert probed.layers[column].floats() == pytest.approx(run.layers[column].floats(), abs=0.7 if "log" in column else 0.12, rel=0.01)
-    assert probed.healthy == run.healthy and {each.kind for each in probed.findings} == {each.kind for each in run.findings}
+        assert probed.layers[column].floats() == pytest.approx(
+            run.layers[column].floats(), abs=0.7 if "log" in column else 0.12, rel=0.01
+        )
+    assert probed.healthy == run.healthy and {each.kind for each in probed.findings} == {
+        each.kind for each in run.findings
+    }
 
 
 def test_numbers_are_the_models_own():
     model, x = mlp(nn.Tanh, 2).double(), inputs().double()
     row = actlab.probe(model, x).layers[0]
-    assert (row["var"], row["pre_var"]) == pytest.approx([part(x).var(correction=0).item() for part in (model[0], model[0][0])])
+    assert (row["var"], row["pre_var"]) == pytest.approx(
+        [part(x).var(correction=0).item() for part in (model[0], model[0][0])]
+    )
 
 
 class Shared(nn.Module):
@@ -89,7 +97,10 @@ def test_the_model_is_left_as_it_was(fails):
 
     def state():
         modules = [(each.training, len(each._forward_hooks), len(each._forward_pre_hooks)) for each in model.modules()]
-        weights = [(id(each), each.requires_grad, None if each.grad is None else each.grad.tolist()) for each in model.parameters()]
+        weights = [
+            (id(each), each.requires_grad, None if each.grad is None else each.grad.tolist())
+            for each in model.parameters()
+        ]
         values = {name: (each.dtype, each.tolist()) for name, each in model.state_dict().items()}
         return copy.deepcopy([modules, weights, values, x.tolist(), torch.get_rng_state().tolist()])
 

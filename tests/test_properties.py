@@ -55,9 +55,20 @@ configs = st.fixed_dictionaries(
     },
 )
 junk = st.recursive(
-    st.none() | st.booleans() | st.floats() | st.integers() | st.text(max_size=8) | st.sampled_from(["tanh", "1", "1:2:3", "auto"]),
-    lambda inner: st.lists(inner, max_size=3)
-    | st.dictionaries(st.sampled_from(["activation", "gain", "stack", "layer", "var", "from", "epochs", "params", "label", 1]), inner, max_size=3),
+    st.none()
+    | st.booleans()
+    | st.floats()
+    | st.integers()
+    | st.text(max_size=8)
+    | st.sampled_from(["tanh", "1", "1:2:3", "auto"]),
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(
+            st.sampled_from(["activation", "gain", "stack", "layer", "var", "from", "epochs", "params", "label", 1]),
+            inner,
+            max_size=3,
+        )
+    ),
     max_leaves=6,
 )
 
@@ -83,20 +94,33 @@ def test_any_config(config):
 
 
 @settings(max_examples=EXAMPLES)
-@given(st.dictionaries(st.sampled_from(["activations", "expect", "sweep", "train", *names(StackKeys), *names(RunKeys)]), junk, max_size=2))
+@given(
+    st.dictionaries(
+        st.sampled_from(["activations", "expect", "sweep", "train", *names(StackKeys), *names(RunKeys)]),
+        junk,
+        max_size=2,
+    )
+)
 def test_any_values_for_keys(keys):
     if config := attempt(load_config, {"activations": ["tanh"], **keys}):
         assert load_config(config.to_dict()).to_dict() == config.to_dict()
 
 
 @settings(max_examples=EXAMPLES)
-@given(st.lists(st.sampled_from([*"[]{}:,-&*!|>'\"#?%\n\t ()", "a", "<<", ": ", "\n  ", "&a ", "*a", "\\U"])).map("".join) | st.binary())
+@given(
+    st.lists(st.sampled_from([*"[]{}:,-&*!|>'\"#?%\n\t ()", "a", "<<", ": ", "\n  ", "&a ", "*a", "\\U"])).map("".join)
+    | st.binary()
+)
 def test_any_yaml(source):
     assert isinstance(attempt(parse_yaml, source), dict | list | str | None)
 
 
 @settings(max_examples=EXAMPLES)
-@given(formulas | st.text(max_size=12) | st.lists(st.sampled_from([*"x()*+-/,.=<>^e019_ '", "relu", "max", "alpha", "None"])).map("".join))
+@given(
+    formulas
+    | st.text(max_size=12)
+    | st.lists(st.sampled_from([*"x()*+-/,.=<>^e019_ '", "relu", "max", "alpha", "None"])).map("".join)
+)
 def test_any_formula_is_refused_or_round_trips(text):
     if activation := attempt(parse_activation, text):
         x = np.linspace(-3, 3, 13)
@@ -119,7 +143,9 @@ def csv_path(tmp_path_factory):
 
 @settings(max_examples=EXAMPLES)
 @given(
-    table=st.integers(2, 4).flatmap(lambda n: st.lists(st.lists(st.floats(-1e9, 1e9), min_size=n, max_size=n), min_size=2, max_size=6)),
+    table=st.integers(2, 4).flatmap(
+        lambda n: st.lists(st.lists(st.floats(-1e9, 1e9), min_size=n, max_size=n), min_size=2, max_size=6)
+    ),
     separator=st.sampled_from([",", ";", "\t", "|", " "]),
     newline=st.sampled_from(["\n", "\r\n", "\n\n"]),
     header=st.booleans(),
@@ -134,7 +160,10 @@ def test_any_clean_table_reads_back_exactly(csv_path, table, separator, newline,
 
 
 @settings(max_examples=EXAMPLES)
-@given(st.lists(st.sampled_from([*',;"\n\n\t .#', "1", "2.5", "a", "label", "nan", "1,5", "\0", "é"])).map("".join), st.sampled_from([None, "a", "0"]))
+@given(
+    st.lists(st.sampled_from([*',;"\n\n\t .#', "1", "2.5", "a", "label", "nan", "1,5", "\0", "é"])).map("".join),
+    st.sampled_from([None, "a", "0"]),
+)
 def test_any_csv(csv_path, content, target):
     csv_path.write_bytes(content.encode())
     if data := attempt(load_dataset, str(csv_path), target, labelled=False):

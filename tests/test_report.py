@@ -19,13 +19,21 @@ def test_the_report_alone_offline(here, width):
     alone = shutil.move("o/report.html", here / "sent.html")
     shutil.rmtree("o")
     with playwright.sync_playwright() as driver:
-        page = driver.chromium.launch(executable_path=CHROMIUM).new_page(viewport={"width": width, "height": 800}, offline=True)
+        page = driver.chromium.launch(executable_path=CHROMIUM).new_page(
+            viewport={"width": width, "height": 800}, offline=True
+        )
         faults, requests = [], []
         page.on("pageerror", lambda error: faults.append(error))
         page.on("request", lambda request: requests.append(request.url))
         page.goto(alone.as_uri())
 
-        assert page.eval_on_selector_all("section", "all => all.map(each => each.id)") == ["verdicts", "figures", "histograms", "tables", "config"]
+        assert page.eval_on_selector_all("section", "all => all.map(each => each.id)") == [
+            "verdicts",
+            "figures",
+            "histograms",
+            "tables",
+            "config",
+        ]
         verdicts = page.inner_text("#verdicts")
         assert "Vanishing gradients" in verdicts and "sigmoid:tuned" in verdicts and LABEL in verdicts
         assert page.evaluate("[...document.images].map(image => image.naturalWidth > 1000)") == [True] * 4

@@ -33,7 +33,9 @@ def test_scaling_relu_by_a_power_of_two_only_moves_the_exponent(engine, power):
     plain, scaled = actlab.compare("relu:he", {"activation": "relu:he", "gain": 2.0**power}, **keys).stacks
     step = 2 * power * math.log10(2)
     assert scaled.seeds["var"].log10() == pytest.approx(plain.seeds["var"].log10() + step * np.arange(1, 31), abs=1e-9)
-    assert scaled.seeds["grad_var"].log10() == pytest.approx(plain.seeds["grad_var"].log10() + step * np.arange(30)[::-1], abs=1e-9)
+    assert scaled.seeds["grad_var"].log10() == pytest.approx(
+        plain.seeds["grad_var"].log10() + step * np.arange(30)[::-1], abs=1e-9
+    )
     assert scaled.seeds["corr"].floats() == pytest.approx(plain.seeds["corr"].floats())
 
 
@@ -113,7 +115,11 @@ def test_wide_numbers_sort_and_print_at_any_size():
     numbers = [Decimal("3e-2000"), Decimal("-1e900"), 0.0, Decimal("1.234567890123e1254"), Decimal("5e-2000")]
     wide = Wide.from_numbers(numbers)
     assert wide.numbers() == numbers
-    assert [each.number(0) for each in wide.reshape(5, 1).quantiles(0, 0.5, 0.625)] == [numbers[1], numbers[0], Decimal("4e-2000")]
+    assert [each.number(0) for each in wide.reshape(5, 1).quantiles(0, 0.5, 0.625)] == [
+        numbers[1],
+        numbers[0],
+        Decimal("4e-2000"),
+    ]
     assert [format_number(each) for each in (*numbers[:4], 0.01468, 999.7, None)] == [
         "3.00e-2000", "-1.00e900", "0", "1.23e1254", "0.0147", "1.00e3", "-",
     ]  # fmt: skip

@@ -27,7 +27,10 @@ def test_relu():
     assert (found["gain_rms"], found["gain_std"]) == pytest.approx((2**0.5, (0.5 - 0.5 / math.pi) ** -0.5))
 
 
-@pytest.mark.parametrize(("name", "ends"), [("silu", [-0.278464543, None]), ("log(x)", [None, None]), ("sin", [-1, 1]), ("exp(-x^2)", [0, 1])])
+@pytest.mark.parametrize(
+    ("name", "ends"),
+    [("silu", [-0.278464543, None]), ("log(x)", [None, None]), ("sin", [-1, 1]), ("exp(-x^2)", [0, 1])],
+)
 def test_ranges(name, ends):
     assert about(name)["range"] == ends
 

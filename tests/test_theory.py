@@ -3,25 +3,29 @@ import math
 import numpy as np
 import pytest
 from scipy import integrate, stats
+from support import DATA, build_stack, read_csv
 
 import actlab
 from actlab.network.formulas import parse_activation
 from actlab.theory.critical import critical_point
 from actlab.theory.meanfield import predict
 from actlab.theory.quadrature import moments, separation
-from support import DATA, build_stack, read_csv
 
 
 def test_mean_field_reference():
     for row in read_csv(DATA / "meanfield.csv"):
         keys = {"init": "lecun", "gain": row["gain"], "bias_std": row["bias_std"], "input_corr": 0.5, "depth": 50}
         predicted = predict(build_stack(row["activation"], **keys))
-        found = {name: predicted[f"theory_{name}"].number(int(row["layer"])) for name in ("pre_var", "mean", "var", "corr")}
+        found = {
+            name: predicted[f"theory_{name}"].number(int(row["layer"])) for name in ("pre_var", "mean", "var", "corr")
+        }
         assert found.pop("corr") == pytest.approx(float(row["corr"]), abs=1e-5), row
         assert found == pytest.approx({name: float(row[name]) for name in found}, rel=1e-6, abs=1e-15), row
 
 
-@pytest.mark.parametrize("text", ["hard_tanh", "thresholded_relu", "abs(x - 0.37)", "elu(3 * x + 1)", "tanh(20 * x - 3)"])
+@pytest.mark.parametrize(
+    "text", ["hard_tanh", "thresholded_relu", "abs(x - 0.37)", "elu(3 * x + 1)", "tanh(20 * x - 3)"]
+)
 @pytest.mark.parametrize(("mean", "q"), [(0, 1), (0.7, 0.05), (-2, 300)])
 def test_moments_against_scipy(text, mean, q):
     activation, std = parse_activation(text), math.sqrt(q)

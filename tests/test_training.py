@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
+from support import read_csv
 
 import actlab
 from actlab.config.datasets import spirals
 from actlab.simulation.training import hold_out
-from support import read_csv
 
 
 def last(result, column):
@@ -35,7 +35,9 @@ def test_auto_keeps_the_rate_with_the_lowest_loss_and_networks_dont_interact():
 
 
 def test_divergence_is_reported_as_that(cli):
-    assert "diverged in 3 of 3 seeds" in cli("train", "linear", "--learning-rate", 100, "--epochs", 2, "--out", "o").stdout
+    assert (
+        "diverged in 3 of 3 seeds" in cli("train", "linear", "--learning-rate", 100, "--epochs", 2, "--out", "o").stdout
+    )
     assert {row["loss"] for row in read_csv("o/training.csv")} == {""}
 
 

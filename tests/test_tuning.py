@@ -11,7 +11,9 @@ from actlab.network.formulas import parse_activation
 SIZE = {"depth": 100, "width": 64}
 
 
-@pytest.mark.parametrize("name", [*(each.name for each in CATALOGUE if not each.pullback), "x * sigmoid(1.7 * x)", "abs(x)"])
+@pytest.mark.parametrize(
+    "name", [*(each.name for each in CATALOGUE if not each.pullback), "x * sigmoid(1.7 * x)", "abs(x)"]
+)
 def test_every_activation_can_be_tuned(name):
     tuning = actlab.tune(name, **SIZE).tuning
     (stack,) = actlab.compare(tuning["stack"], seed=500).stacks
@@ -22,7 +24,14 @@ def test_every_activation_can_be_tuned(name):
 @pytest.mark.parametrize("name", ["relu", "sigmoid", "gelu"])
 @pytest.mark.parametrize(
     "keys",
-    [{"norm": "layer"}, {"norm": "batch", "depth": 50}, {"residual": 1}, {"residual": 1, "norm": "rms"}, {"dropout": 0.05, "depth": 20}, {"input_mean": 5}],
+    [
+        {"norm": "layer"},
+        {"norm": "batch", "depth": 50},
+        {"residual": 1},
+        {"residual": 1, "norm": "rms"},
+        {"dropout": 0.05, "depth": 20},
+        {"input_mean": 5},
+    ],
     ids=str,
 )
 def test_with_blocks(name, keys):
@@ -38,7 +47,9 @@ def test_it_changes_as_little_as_it_can():
 
 
 def test_json_and_an_unstable_gain_is_never_the_answer(cli):
-    found = json.loads(cli("tune", "gelu", "--depth", 100, "--width", 64, "--bias-std", 0.3, "--json", "--no-plots").stdout)
+    found = json.loads(
+        cli("tune", "gelu", "--depth", 100, "--width", 64, "--bias-std", 0.3, "--json", "--no-plots").stdout
+    )
     assert found["healthy"] and found["critical"]["stable"] is False and found["stack"]["activation"] != "gelu"
     assert found["critical"]["gain"] == pytest.approx(1.45047041) and "no stable" in found["explanation"][0]
 
@@ -83,7 +94,9 @@ def test_the_emitted_network_trains_in_pytorch(data, epochs):
     assert (model(x[held]).argmax(dim=1) == y[held]).float().mean() > 0.9
 
 
-@pytest.mark.parametrize(("name", "keys"), [("sigmoid", {}), ("tanh", {}), ("silu", {"residual": 1, "norm": "layer", "dropout": 0.1})])
+@pytest.mark.parametrize(
+    ("name", "keys"), [("sigmoid", {}), ("tanh", {}), ("silu", {"residual": 1, "norm": "layer", "dropout": 0.1})]
+)
 def test_the_emitted_network_is_the_tuned_stack(name, keys):
     result, code = emitted(name, depth=30, width=256, **keys)
     torch = code["torch"]

@@ -1,6 +1,7 @@
 """The next command to try for a stack in trouble, ready to paste."""
 
 import os
+import re
 import shlex
 from dataclasses import fields, replace
 
@@ -44,13 +45,16 @@ def flags_for(keys: StackKeys) -> list[str]:
             words += [word for name, number in value.items() for word in ("--param", f"{name}={number!r}")]
         else:
             text = _relative(value) if each.name == "data" else show_value(value)
-            words += [f"--{each.name.replace('_', '-')}", f"[{text}]" if isinstance(value, tuple) and len(value) < 3 else text]
+            words += [
+                f"--{each.name.replace('_', '-')}",
+                f"[{text}]" if isinstance(value, tuple) and len(value) < 3 else text,
+            ]
     return words
 
 
 def command(verb: str, stacks: list[str], keys: StackKeys) -> str:
     # Brackets keep a formula that opens with a minus from being read as a flag.
-    names = [f"({stack.partition(':')[0]}){''.join(stack.partition(':')[1:])}" if stack.startswith("-") else stack for stack in stacks]
+    names = [re.sub(r"^-[^:]*", r"(\g<0>)", stack) for stack in stacks]
     return shlex.join(["actlab", verb, *names, *flags_for(keys)])
 
 

@@ -93,7 +93,12 @@ def _flat_units(layers: Layers, context: Context) -> Iterator[Symptom]:
     natural = context.flat_by_design
     for kind, column, limit, what in (
         ("dead_units", "dead", 0.6, "of the units have no slope for any input"),
-        ("saturated", "saturated", natural + (0.5 if natural > 0.25 else 0.4) * (1 - natural), "of the values lie where the activation is flat"),
+        (
+            "saturated",
+            "saturated",
+            natural + (0.5 if natural > 0.25 else 0.4) * (1 - natural),
+            "of the values lie where the activation is flat",
+        ),
     ):
         share = layers[column].floats()
         beyond = share > limit
@@ -122,7 +127,9 @@ def leaves_range(layers: Layers) -> dict[str, dict[str, int | None]]:
     found = {}
     for name, ends in FORMATS.items():
         low, high = np.log10(ends)
-        forward, backward = (np.flatnonzero(np.isfinite(log) & ((log < low) | (log > high))) for log in (size, gradient))
+        forward, backward = (
+            np.flatnonzero(np.isfinite(log) & ((log < low) | (log > high))) for log in (size, gradient)
+        )
         found[name] = {
             "output": int(forward[0]) if forward.size else None,
             "gradient": int(backward[-1]) if backward.size else None,
@@ -133,14 +140,18 @@ def leaves_range(layers: Layers) -> dict[str, dict[str, int | None]]:
 def caveats(stack: Stack, batch: int) -> list[str]:
     """What the verdict can't see in this stack."""
     notes = []
-    kept = sum(not stack.skip(layer) for layer in range(stack.depth)) * math.log10(1 - stack.dropout) if stack.dropout else 0
+    kept = (
+        sum(not stack.skip(layer) for layer in range(stack.depth)) * math.log10(1 - stack.dropout)
+        if stack.dropout
+        else 0
+    )
     if kept < -1:
         notes.append(
             f"Dropout's noise counts in signal_var here: about {format_number(power_of_ten(kept), 2)} of the last "
             "layer's variance can come from the input. Use less dropout, or skips."
         )
     if stack.norm == "batch" and batch < 32:
-        notes.append(f"Batch norm amplifies gradients more in a small batch. Set --batch to the size you train with, not {batch}.")
+        notes.append("Batch norm amplifies gradients more in a small batch. Set --batch to the size you train with.")
     return notes
 
 
@@ -171,5 +182,7 @@ def strain(layers: Layers) -> float:
         back = gradient[0] - gradient[-1]
         bend = back - (signal[-1] - signal[0])
         distinct = np.log10(1 - layers["corr"].floats()[[0, -1]]) @ (-1, 1)
-        loads = np.abs([var[-1] / 2.5, back / 2.5, *np.array([max(bend, 0), signal[-1] - var[-1], min(distinct, 0)]) / 0.85])
+        loads = np.abs(
+            [var[-1] / 2.5, back / 2.5, *np.array([max(bend, 0), signal[-1] - var[-1], min(distinct, 0)]) / 0.85]
+        )
     return float(np.nan_to_num(loads, nan=1e5, posinf=1e5).max())

@@ -36,4 +36,6 @@ def _failures(expectation: Expectation, stack: StackResult) -> Iterator[str]:
 
 def unmet(expectations: Sequence[Expectation], stacks: Sequence[StackResult]) -> tuple[str, ...]:
     by_label = {stack.label: stack for stack in stacks}
-    return tuple(f"{each.stack}: {failure}" for each in expectations for failure in _failures(each, by_label[each.stack]))
+    return tuple(
+        f"{each.stack}: {failure}" for each in expectations for failure in _failures(each, by_label[each.stack])
+    )

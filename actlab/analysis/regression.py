@@ -122,10 +122,12 @@ def changes(baseline: Mapping[str, StackBaseline], now: Mapping[str, Columns]) -
 
 
 def _flatten(settings: Mapping[str, Any]) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in settings.items():
         if key == "activations":
-            flat |= {f"{entry['label']}: {name}": item for entry in value for name, item in entry.items() if name != "label"}
+            flat |= {
+                f"{entry['label']}: {name}": item for entry in value for name, item in entry.items() if name != "label"
+            }
         else:
             flat[key] = value
     return flat

@@ -1,5 +1,6 @@
 """The `actlab` command: its entry point, and the one place where errors become exit codes."""
 
+import gc
 import os
 import sys
 
@@ -19,6 +20,7 @@ def _spell_out(arguments: list[str]) -> list[str]:
 def main() -> None:
     # actlab runs its own workers, so BLAS needn't start threads of its own.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(200_000)  # start-up makes many objects and little garbage
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")
@@ -29,8 +31,14 @@ def main() -> None:
         try:
             app(args=_spell_out(sys.argv[1:]), prog_name="actlab")
         except (ActlabError, MemoryError, OSError) as error:
-            cause = "the machine ran out of memory. Lower width, batch or seeds." if isinstance(error, MemoryError) else str(error)
+            cause = (
+                "the machine ran out of memory. Lower width, batch or seeds."
+                if isinstance(error, MemoryError)
+                else str(error)
+            )
             print("error:", "".join(letter if letter.isprintable() else "?" for letter in cause), file=sys.stderr)
             sys.exit(BAD_INPUT)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
+    finally:
+        gc.freeze()  # so that leaving doesn't collect them one by one

@@ -1,15 +1,15 @@
 """The commands. Each imports what it needs when it runs, so that help and errors come at once."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import actlab
-from actlab.cli.flags import Options, stack_list, with_flags
+from actlab.cli.flags import Options, TextCommand, TextGroup, stack_list, with_flags
 from actlab.config.keys import RunKeys, StackKeys, TrainKeys
 
 app = typer.Typer(
+    cls=TextGroup,
     no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
@@ -17,7 +17,7 @@ app = typer.Typer(
 )
 
 _OUTPUT = ("out", "no_plots", "format", "json", "workers")
-Stacks = Annotated[list[str], typer.Argument(metavar="STACK...", help="ACTIVATION or ACTIVATION:INIT.")]
+Stacks = Annotated[list[str], typer.Argument(metavar="STACK", help="ACTIVATION or ACTIVATION:INIT.")]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run a sweep on this Dask cluster.")]
 
 
@@ -36,7 +36,9 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def main(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
 ) -> None:
     """Will this activation, initialisation and depth keep signal and gradient alive? If not, what will?
 
@@ -46,10 +48,12 @@ def main(
     """
 
 
-@app.command()
+@app.command(cls=TextCommand)
 @with_flags("activations", StackKeys, RunKeys, "expect", "sweep", "train", TrainKeys, *_OUTPUT)
 def run(
-    config: Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML file.", readable=False)], options: Options, scheduler: Scheduler = None
+    config: Annotated[str, typer.Argument(metavar="CONFIG", help="A YAML file.")],
+    options: Options,
+    scheduler: Scheduler = None,
 ) -> None:
     """Run a YAML config. A flag overrides the file.
 
@@ -60,7 +64,7 @@ def run(
     _carry_out(config, options, scheduler)
 
 
-@app.command()
+@app.command(cls=TextCommand)
 @with_flags(StackKeys, RunKeys, "expect", *_OUTPUT)
 def compare(stacks: Stacks, options: Options) -> None:
     """Run stacks side by side, and say what is wrong with each.
@@ -73,12 +77,12 @@ def compare(stacks: Stacks, options: Options) -> None:
     _carry_out({"activations": stack_list(stacks)}, options)
 
 
-@app.command()
+@app.command(cls=TextCommand)
 @with_flags("activations", StackKeys, RunKeys, "expect", TrainKeys, "json", "workers")
 def check(
-    configs: Annotated[list[Path], typer.Argument(metavar="CONFIG...", help="YAML files, or folders of them.", readable=False)],
+    configs: Annotated[list[str], typer.Argument(metavar="CONFIG", help="YAML files, or folders of them.")],
     options: Options,
-    baselines: Annotated[Path, typer.Option(metavar="DIR", help="Where baselines are kept.")] = Path("results/baselines"),
+    baselines: Annotated[str, typer.Option(metavar="DIR", help="Where baselines are kept.")] = "results/baselines",
     update: Annotated[bool, typer.Option("--update", help="Accept the present numbers as the baseline.")] = False,
     no_baseline: Annotated[bool, typer.Option("--no-baseline", help="Check only the expect list.")] = False,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")] = False,
@@ -111,7 +115,7 @@ def check(
     raise typer.Exit(0 if result.passed else 1)
 
 
-@app.command("list")
+@app.command("list", cls=TextCommand)
 @with_flags("json")
 def list_names(options: Options) -> None:
     """List the activations and initialisers.
@@ -130,11 +134,13 @@ def list_names(options: Options) -> None:
         show_catalogue(Screen(), actlab.catalogue())
 
 
-@app.command()
+@app.command(cls=TextCommand)
 @with_flags("params", "seed", *_OUTPUT)
 def show(
     options: Options,
-    activations: Annotated[list[str] | None, typer.Argument(metavar="[ACTIVATION]...", help="Names or formulas; all if none.")] = None,
+    activations: Annotated[
+        list[str] | None, typer.Argument(metavar="ACTIVATION", help="Names or formulas; all if none.")
+    ] = None,
     at: Annotated[str | None, typer.Option(metavar="X[,X...]", help="Evaluate here. For softmax, the logits.")] = None,
     span: Annotated[str, typer.Option("--range", metavar="LOW,HIGH", help="The x axis.")] = "-5,5",
     draws: Annotated[str | None, typer.Option(metavar="N", help="For softmax, draw this many classes.")] = None,
@@ -148,10 +154,12 @@ def show(
     """
     from actlab.cli.delivery import deliver_gallery
 
-    deliver_gallery(actlab.show(*stack_list(activations or []), at=at, range=span, draws=draws, **options.keys), options)
+    deliver_gallery(
+        actlab.show(*stack_list(activations or []), at=at, range=span, draws=draws, **options.keys), options
+    )
 
 
-@app.command()
+@app.command(cls=TextCommand)
 @with_flags(StackKeys, RunKeys, *_OUTPUT)
 def tune(
     activation: Annotated[str, typer.Argument(metavar="ACTIVATION", help="A name or a formula.")],
@@ -170,7 +178,7 @@ def tune(
     deliver_tuning(stack_list([activation]), options, emit)
 
 
-@app.command()
+@app.command(cls=TextCommand)
 @with_flags("sweep", StackKeys, RunKeys, *_OUTPUT)
 def sweep(stacks: Stacks, options: Options, scheduler: Scheduler = None) -> None:
     """Run stacks over a grid, and draw its phase diagram.
@@ -185,7 +193,7 @@ def sweep(stacks: Stacks, options: Options, scheduler: Scheduler = None) -> None
     _carry_out({"activations": stack_list(stacks), "sweep": {}}, options, scheduler)
 
 
-@app.command()
+@app.command(cls=TextCommand)
 @with_flags(TrainKeys, StackKeys, RunKeys, "expect", *_OUTPUT, training=True)
 def train(stacks: Stacks, options: Options) -> None:
     """Train stacks briefly, to see whether they learn.

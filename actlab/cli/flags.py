@@ -5,9 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from actlab.config import values
 from actlab.config.entries import show_value
@@ -29,6 +31,30 @@ class Options:
     workers: str | None = None
 
 
+_AS_TYPED = SimpleNamespace(coerce=lambda value, *_, **__: value)
+
+
+class TextCommand(TyperCommand):
+    """A command whose values all stay as typed.
+
+    Recent Typer loads pydantic to check each one, which takes a quarter of a short run's time.
+    """
+
+    def get_params(self, ctx: Any) -> Any:
+        return _unchecked(super().get_params(ctx))
+
+
+class TextGroup(TyperGroup):
+    def get_params(self, ctx: Any) -> Any:
+        return _unchecked(super().get_params(ctx))
+
+
+def _unchecked(parameters: list[Any]) -> list[Any]:
+    for parameter in parameters:
+        parameter.get_runtime_param = lambda: _AS_TYPED
+    return parameters
+
+
 def _flag(name: str, kind: Any, meaning: str, *spellings: str, hint: str | None = None) -> inspect.Parameter:
     option = typer.Option(*spellings or [f"--{name.replace('_', '-')}"], help=meaning, metavar=hint, show_default=False)
     default = False if kind is bool else None
@@ -48,9 +74,23 @@ _SHARED = {
 _SECTIONS = {
     each.name: each
     for each in (
-        _flag("activations", list[str] | None, "Stacks in place of the file's.", "--activations", "--activation", hint="STACK"),
+        _flag(
+            "activations",
+            list[str] | None,
+            "Stacks in place of the file's.",
+            "--activations",
+            "--activation",
+            hint="STACK",
+        ),
         _flag("expect", list[str] | None, "An expectation, as YAML.", hint="ENTRY"),
-        _flag("sweep", list[str] | None, "A key to sweep: gain=0.5:3:26 or bias_std=0,0.1.", "--over", "--sweep", hint="KEY=VALUES"),
+        _flag(
+            "sweep",
+            list[str] | None,
+            "A key to sweep: gain=0.5:3:26 or bias_std=0,0.1.",
+            "--over",
+            "--sweep",
+            hint="KEY=VALUES",
+        ),
         _flag("train", str | None, "Also train, or with false, don't.", hint="BOOL"),
     )
 }
@@ -79,9 +119,15 @@ def _yaml(text: str) -> Any:
 
 def stack_list(texts: list[str]) -> list[Any]:
     """Stacks as arguments: each is text, several with commas, or a YAML mapping with overrides."""
-    found = []
+    found: list[Any] = []
     for item in map(_yaml, texts):
-        found += filter(None, values.split_commas(item)) if isinstance(item, str) else item if isinstance(item, list) else [item]
+        found += (
+            filter(None, values.split_commas(item))
+            if isinstance(item, str)
+            else item
+            if isinstance(item, list)
+            else [item]
+        )
     return found
 
 
@@ -97,11 +143,17 @@ def _entries(texts: list[str]) -> list[Any]:
     return [entry for item in map(_yaml, texts) for entry in (item if isinstance(item, list) else [item])]
 
 
-_READERS: dict[str, Callable[[Any], Any]] = {"params": _named, "sweep": _named, "activations": stack_list, "expect": _entries, "train": _yaml}
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "params": _named,
+    "sweep": _named,
+    "activations": stack_list,
+    "expect": _entries,
+    "train": _yaml,
+}
 
 
 def _options(given: dict[str, Any]) -> Options:
-    given = {name: value for name, value in given.items() if value not in (None, False, [])}
+    given = {name: value for name, value in given.items() if value not in (None, False, [], ())}
     shared = {name: given.pop(name) for name in _SHARED if name in given}
     if given.pop("no_gradients", False):
         given["gradients"] = False
@@ -118,8 +170,16 @@ def with_flags(*wanted: type | str, training: bool = False) -> Callable[[Command
 
     def decorate(command: Command) -> Command:
         own = [each for each in inspect.signature(command).parameters.values() if each.name != "options"]
-        single = _SHARED | _SECTIONS | {flag.name: flag for group in (StackKeys, RunKeys) for flag in _key_flags(group, False)}
-        added = [flag for each in wanted for flag in ([single[each]] if isinstance(each, str) else _key_flags(each, training))]
+        single = (
+            _SHARED
+            | _SECTIONS
+            | {flag.name: flag for group in (StackKeys, RunKeys) for flag in _key_flags(group, False)}
+        )
+        added = [
+            flag
+            for each in wanted
+            for flag in ([single[each]] if isinstance(each, str) else _key_flags(each, training))
+        ]
 
         def wrapper(**given: Any) -> None:
             command(**{each.name: given.pop(each.name) for each in own}, options=_options(given))

@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from actlab.config.datasets import Dataset, load_dataset, scale
@@ -15,7 +15,6 @@ from actlab.network.callables import from_callable
 from actlab.network.formulas import parse_activation
 from actlab.network.initializers import parse_initializer
 from actlab.network.stack import Inputs, Stack
-from actlab.wide import Array
 
 MAX_LAYERS = 20_000_000  # over all of a config's stacks
 
@@ -43,7 +42,7 @@ class Builder:
 
     config: Config
     datasets: dict[tuple[str, str | None], Dataset] = field(default_factory=dict)
-    _rows: dict[tuple[Any, ...], Array] = field(default_factory=dict)
+    _scaled: dict[tuple[Any, ...], Inputs] = field(default_factory=dict)
 
     def dataset(self, keys: StackKeys) -> Dataset:
         assert keys.data
@@ -68,9 +67,11 @@ class Builder:
             raise ActlabError(f"input_features: found {keys.input_features}, but the data has {features.shape[1]}")
         if batch > len(features):
             raise ActlabError(f"batch: found {batch}, but the data has only {len(features)} rows")
-        if (address := (keys.data, keys.target, keys.scaling)) not in self._rows:
-            self._rows[address] = scale(features, features, keys.scaling)
-        return Inputs(features.shape[1], 0.0, keys.input_mean, keys.input_std, self._rows[address])
+        if (address := (keys.data, keys.target, keys.scaling)) not in self._scaled:
+            self._scaled[address] = Inputs(features.shape[1], rows=scale(features, features, keys.scaling))
+        plain = self._scaled[address]
+        shifted = (keys.input_mean, keys.input_std) != (plain.mean, plain.std)
+        return replace(plain, mean=keys.input_mean, std=keys.input_std) if shifted else plain
 
     def stack(self, entry: Entry) -> Stack:
         """The entry's stack. One that is yet to be tuned gets the default initialiser."""

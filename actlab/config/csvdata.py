@@ -3,6 +3,7 @@
 import csv
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -100,7 +101,9 @@ def _layout(lines: list[str], target: str | None) -> _Layout:
         if _NUMERIC.fullmatch(cells[0]) or not (short or (cells[0].startswith("#") and titles < start - 1)):
             break
         titles += 1
-    notes = [f"Row {line} is taken as a title, and skipped: {quote(separator.join(cells))}." for line, cells in rows[:titles]]
+    notes = [
+        f"Row {line} is taken as a title, and skipped: {quote(separator.join(cells))}." for line, cells in rows[:titles]
+    ]
     line, cells = rows[titles]
     if len(cells) >= columns and _is_header(cells, target, rows[titles + 1 :]):
         if titles + 1 == len(rows):
@@ -127,7 +130,7 @@ def _label_column(layout: _Layout, target: str | None, labelled: bool) -> int | 
     if (index := matches[0] if matches else column_index(target, layout.columns)) is not None:
         return index
     if names:
-        raise unknown("target column", target, map(lambda name: ascii(name)[1:-1], names))  # noqa: C417
+        raise unknown("target column", target, [repr(name)[1:-1] for name in names])
     raise ActlabError(
         f"target: the file has no header, so no column is called {quote(target)}. "
         f"Give `last`, or an index from 0 to {layout.columns - 1}."
@@ -142,9 +145,13 @@ def _read_plain(lines: list[str], layout: _Layout, label: int | None) -> tuple[A
         labels.append(cell.strip())
         return math.nan if labels[-1].lower() in _MISSING or '"' in cell else 0.0
 
+    blank = f" \t\n{layout.separator}"
+    body = [line for line in islice(lines, layout.first_line - 1, None) if line.strip(blank)]
+    if layout.separator == ";" and not any("." in line for line in body):
+        body = [line.replace(",", ".") for line in body]
     try:
         table = np.loadtxt(
-            lines[layout.first_line - 1 :],
+            body,
             delimiter=layout.separator,
             comments=None,
             quotechar='"',
@@ -156,10 +163,10 @@ def _read_plain(lines: list[str], layout: _Layout, label: int | None) -> tuple[A
     return (table, labels) if table.shape[1] == layout.columns and np.isfinite(table).all() else None
 
 
-def _decimal_commas(rows: Rows, layout: _Layout, label: int | None) -> bool:
+def _decimal_commas(lines: list[str], layout: _Layout, label: int | None) -> bool:
     def cells_with(mark: str) -> Iterator[tuple[str, str]]:
-        for line, cells in rows:
-            for column, cell in enumerate(cells):
+        for line, cells in _rows(lines, layout.separator, layout.first_line):
+            for column, cell in enumerate(cells) if mark in "".join(cells) else ():
                 if mark in cell and column != label and _NUMERIC.fullmatch(cell):
                     yield layout.place(line, column), cell
 
@@ -178,36 +185,42 @@ def _decimal_commas(rows: Rows, layout: _Layout, label: int | None) -> bool:
     return True
 
 
+def _number(cell: str) -> float:
+    try:
+        return float(cell)
+    except ValueError:
+        return math.nan
+
+
 def _read_cells(lines: list[str], layout: _Layout, label: int | None) -> tuple[Array, list[str]]:
-    """Cell by cell, for empty rows and decimal commas, and to say where a file goes wrong."""
-    rows = list(_rows(lines, layout.separator, layout.first_line))
-    marks = str.maketrans({"−": "-", "_": "?", **({",": "."} if _decimal_commas(rows, layout, label) else {})})
-    table, labels = np.zeros((len(rows), layout.columns)), []
-    for values, (line, cells) in zip(table, rows, strict=True):
+    """Row by row: for what NumPy's reader can't take, and to say where a file goes wrong."""
+    mark = "," if _decimal_commas(lines, layout, label) else "."
+    table: list[Array] = []
+    labels = []
+    for line, cells in _rows(lines, layout.separator, layout.first_line):
         if len(cells) > layout.columns:
             raise ActlabError(f"row {line} has {len(cells)} cells, where the others have {layout.columns}")
-        for column, cell in enumerate(cells + [""] * (layout.columns - len(cells))):
-            if column == label:
-                if cell.lower() in _MISSING:
-                    raise ActlabError(f"{layout.place(line, column)}: the label is missing")
-                labels.append(cell)
-                continue
-            try:
-                values[column] = number = float(cell.translate(marks))
-            except ValueError:
-                number = math.nan
-            if not math.isfinite(number):
-                hint = ". If it holds the labels, name it with `target`." if line == rows[0][0] and cell else ""
-                found = quote(cell) if cell else "an empty cell"
-                raise ActlabError(f"{layout.place(line, column)}: expected a number, found {found}{hint}")
-    return table, labels
+        cells += [""] * (layout.columns - len(cells))
+        joined = "\0".join(cells).replace(mark, ".").replace("−", "-").replace("_", "?")
+        values = [_number(cell) for cell in joined.split("\0")]
+        if label is not None:
+            labels.append(cells[label])
+            values[label] = math.nan if cells[label].lower() in _MISSING else 0.0
+        if not all(map(math.isfinite, values)):
+            column = [math.isfinite(value) for value in values].index(False)
+            found = f"expected a number, found {quote(cells[column]) if cells[column] else 'an empty cell'}"
+            if cells[column] and not table and label is None:
+                found += ". If the column holds the labels, name it with `target`."
+            raise ActlabError(f"{layout.place(line, column)}: {'the label is missing' if column == label else found}")
+        table.append(np.array(values))
+    return np.array(table), labels
 
 
 def read_csv(path: Path, target: str | None, labelled: bool) -> tuple[Array, Array | None, list[str]]:
     """The features, the labels if there are any, and notes."""
     with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
         lines = file.readlines()
-    if lines and "\0" in lines[0]:
+    if any("\0" in line for line in lines):
         raise ActlabError("this isn't text in UTF-8. Save it as 'CSV UTF-8'.")
     layout = _layout(lines, target)
     label = _label_column(layout, target, labelled)
@@ -222,4 +235,8 @@ def read_csv(path: Path, target: str | None, labelled: bool) -> tuple[Array, Arr
     try:
         return features, np.array([float(cell.replace(",", ".")) for cell in labels]), layout.notes
     except ValueError:
-        return features, np.array(labels), layout.notes
+        return (
+            features,
+            np.array([" ".join(unicodedata.normalize("NFKC", cell).split()) for cell in labels]),
+            layout.notes,
+        )

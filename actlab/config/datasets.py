@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from actlab.config.csvdata import LABEL_NAMES, column_index, read_csv
-from actlab.errors import ActlabError, import_extra, unknown
+from actlab.errors import ActlabError, import_extra, quote, unknown
 from actlab.wide import Array
 
 MAX_BYTES = 2**30
@@ -56,28 +56,30 @@ def _numeric(array: Array) -> Array:
 def _read_numpy(path: Path, target: str | None, labelled: bool) -> tuple[Array, Array | None, list[str]]:
     try:
         if path.suffix.lower() == ".npy":
-            arrays = {"x": np.lib.format.open_memmap(path, mode="r")}
+            arrays: dict[str, Array] = {"x": np.lib.format.open_memmap(path, mode="r")}
         else:
             with zipfile.ZipFile(path) as archive:
                 if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
                     raise ActlabError("unpacked, the file is over the limit of 1 GiB")
-            with np.load(path, allow_pickle=False) as archive:
-                arrays = {name: np.asarray(archive[name]) for name in archive.files}  # type: ignore[attr-defined,misc]
+            with np.load(path, allow_pickle=False) as loaded:
+                arrays = {name: np.asarray(loaded[name]) for name in loaded.files}
     except ActlabError:
         raise
     except Exception as error:  # a damaged header can raise nearly anything
         cause = "it holds Python objects, which are never unpickled" if "object" in str(error).lower() else error
         raise ActlabError(f"not a NumPy file of plain arrays: {cause}") from None
     if len(arrays) == 1:
-        table, notes = _numeric(*arrays.values()), []
+        table = _numeric(*arrays.values())
         if target is None and not labelled:
-            return table, None, notes
+            return table, None, []
         if (column := column_index(target or "last", table.shape[1])) is None:
             raise ActlabError(f"target: one array has no column names; give an index from 0 to {table.shape[1] - 1}")
-        notes += [] if target else ["The last column is taken as the label; set `target` for another."]
+        notes = [] if target else ["The last column is taken as the label; set `target` for another."]
         return np.delete(table, column, axis=1), table[:, column], notes
     lowered = {name.lower(): name for name in arrays}
-    label = next((lowered[name] for name in ([target.lower()] if target else ["y", *LABEL_NAMES]) if name in lowered), None)
+    label = next(
+        (lowered[name] for name in ([target.lower()] if target else ["y", *LABEL_NAMES]) if name in lowered), None
+    )
     if label is None and (target or labelled):
         raise unknown("target array", target or "y", arrays)
     others = [name for name in arrays if name != label]
@@ -112,6 +114,19 @@ def _read(source: str, target: str | None, labelled: bool) -> tuple[Array, Array
         raise ActlabError(f"can't read the file: {error.strerror}") from None
 
 
+def _classes(labels: Array) -> tuple[tuple[str, ...], Array]:
+    """The classes, and each row's. Two spellings of what may be one class are refused."""
+    found, indices = np.unique(labels, return_inverse=True)
+    classes = tuple(map(str, found.tolist()))
+    spelt: dict[str, str] = {}
+    for name in classes:
+        if len(name) > 1 and (twin := spelt.setdefault(name.casefold().rstrip("."), name)) != name:
+            raise ActlabError(
+                f"the labels {quote(twin)} and {quote(name)} may be one class or two. Respell one of them."
+            )
+    return classes, indices
+
+
 def load_dataset(source: str, target: str | None, labelled: bool) -> Dataset:
     """With `labelled`, the data is for training, and must have classes."""
     features, labels, notes = _read(source, target, labelled)
@@ -127,7 +142,7 @@ def load_dataset(source: str, target: str | None, labelled: bool) -> Dataset:
         return Dataset(features, notes=tuple(notes))
     if labels.dtype.kind == "f" and not np.isfinite(labels).all():
         raise ActlabError(f"row {np.isfinite(labels).argmin() + 1}: the label is missing")
-    classes, indices = np.unique(labels, return_inverse=True)
+    classes, indices = _classes(labels)
     if len(features) < 10:
         raise ActlabError(f"training needs at least 10 rows, found {len(features)}")
     if not 2 <= len(classes) <= max(2, len(features) // 3):
@@ -135,5 +150,4 @@ def load_dataset(source: str, target: str | None, labelled: bool) -> Dataset:
             f"the label has {len(classes)} different values in {len(features)} rows, so it isn't a set of "
             "classes. Name the right column with `target`."
         )
-    names = tuple(f"{name:g}" if isinstance(name, float) else ascii(name)[1:-1] if not str(name).isprintable() else str(name) for name in classes.tolist())
-    return Dataset(features, indices, names, tuple(notes))
+    return Dataset(features, indices, classes, tuple(notes))

@@ -79,7 +79,9 @@ def parse_entries(raw: Any) -> tuple[Entry, ...]:
     elif not values.is_list(raw):
         raw = [] if raw is None else [raw]
     if not 0 < len(raw) <= MAX_STACKS:
-        raise ActlabError(f"activations: expected 1 to {MAX_STACKS:,} stacks, such as [sigmoid, tanh]; found {len(raw)}")
+        raise ActlabError(
+            f"activations: expected 1 to {MAX_STACKS:,} stacks, such as [sigmoid, tanh]; found {len(raw)}"
+        )
     entries: dict[str, Entry] = {}
     for index, item in enumerate(raw):
         with located(f"activations[{index}]"):

@@ -105,5 +105,7 @@ def parse_keys(group: type, raw: Mapping[str, Any]) -> dict[str, Any]:
                 parsed[each.name] = value if each.name == "name" else None
             else:
                 with located(each.name):
-                    parsed[each.name] = each.metadata["parse"]("none" if value is None and each.name == "norm" else value)
+                    parsed[each.name] = each.metadata["parse"](
+                        "none" if value is None and each.name == "norm" else value
+                    )
     return parsed

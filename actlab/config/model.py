@@ -80,6 +80,11 @@ class Config:
             found.append((entry, point, replace(entry, label=label, overrides=overrides)))
         return found
 
+    def expanded(self) -> Config:
+        """The config with a stack for each point of its sweep."""
+        entries = tuple(entry for _, _, entry in self.points())
+        return replace(self, entries=entries, sweep=None, run=replace(self.run, at_layers=()), of_points=True)
+
     def to_dict(self) -> dict[str, Any]:
         """The config with every default filled in, as plain data that parses back to it."""
         plain = {
@@ -194,7 +199,9 @@ def _parse(raw: Any, flags: Mapping[str, Any], path: Path | None) -> Config:
     flags = values.mapping(flags, [*_TOP_KEYS, *names(TrainKeys)], "key", **_SYNONYMS)
     given = from_file | flags
     file_folder = path.parent if path else Path()
-    folder_of = lambda key: Path() if key in flags else file_folder  # noqa: E731
+
+    def folder_of(key: str) -> Path:
+        return Path() if key in flags else file_folder
 
     train = _parse_train(from_file, flags)
     defaults = TRAINING_DEFAULTS if train else {}

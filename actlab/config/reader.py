@@ -23,8 +23,7 @@ class _Builder:
         self.count += 1
         if self.count > MAX_VALUES or nesting > MAX_NESTING:
             raise ActlabError(
-                f"with its aliases expanded, the file passes the limit of {MAX_VALUES:,} values "
-                f"or {MAX_NESTING} levels"
+                f"with its aliases expanded, the file passes the limit of {MAX_VALUES:,} values or {MAX_NESTING} levels"
             )
         if node.tag.rpartition(":")[2] not in ("str", "seq", "map", "int", "float", "bool", "null"):
             raise ActlabError(f"line {node.start_mark.line + 1}: the tag {quote(node.tag)} isn't allowed")
@@ -66,6 +65,8 @@ def parse_yaml(source: bytes | str) -> Any:
         problem, mark = error.problem or "", error.problem_mark
         if "'\\t'" in problem:
             problem = "YAML doesn't allow a tab here; use spaces"
+        elif mark and "\xa0" in (mark.buffer or ""):
+            problem += ". The file has a non-breaking space, as text copied from a web page may; retype it"
         raise ActlabError(f"line {mark.line + 1 if mark else 1}: not valid YAML: {problem}") from None
     except yaml.YAMLError as error:
         raise ActlabError(f"not text in UTF-8: {str(error).splitlines()[0]}") from None

@@ -2,11 +2,11 @@
 
 import keyword
 import math
-import numbers
 import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -42,7 +42,9 @@ def number(value: Any) -> float:
             return evaluate_constant(syntax.parse(value))
         except ActlabError as error:
             raise error if "too large" in str(error) else expected("a number", value) from None
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not -1e308 < float(min(value, 1e308)) < 1e308:  # type: ignore[type-var]
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, int | float | Fraction) or not -1e308 < value < 1e308:
         raise expected("a finite number", value)
     return float(value)
 

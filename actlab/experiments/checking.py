@@ -89,10 +89,8 @@ def _subjects(sources: Sequence[Source], keys: Mapping[str, Any], folder: Path |
             first, second = (each.origin or "a mapping" for each in (twin.config, config))
             raise ActlabError(f"{first} and {second} both have the name {stem!r}. Give one its own `name`.")
         path = folder and folder / f"{stem}.json"
-        if config.sweep:
-            from actlab.experiments.sweeping import expand
-        built = build(expand(config) if config.sweep else config)
-        subjects[stem.casefold()] = _Subject(config, built, path, path and read_baseline(path, replacing=update))
+        built = build(config.expanded() if config.sweep else config)
+        subjects[stem.casefold()] = _Subject(config, built, path, read_baseline(path, update) if path else None)
     if not subjects:
         raise ActlabError("name at least one config, or a folder of them")
     return list(subjects.values())
@@ -195,5 +193,5 @@ def check(
     for outcome, baseline in found:
         if passed and baseline and outcome.baseline:
             write_baseline(outcome.baseline, baseline)
-        outcomes.append(replace(outcome, updated=passed and baseline is not None))
+        outcomes.append(replace(outcome, updated=passed and bool(baseline), withheld=not passed and bool(baseline)))
     return CheckResult(tuple(outcomes))

@@ -20,7 +20,9 @@ def run_on_cluster(work: Callable[[Any], Any], tasks: Sequence[Any], address: st
     try:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, AssertionError) as error:
-        raise ActlabError(f"no Dask scheduler answers at {address} ({error}). Start one with `dask scheduler`.") from None
+        raise ActlabError(
+            f"no Dask scheduler answers at {address} ({error}). Start one with `dask scheduler`."
+        ) from None
     with client:
         try:
             client.wait_for_workers(1, timeout=_WORKER_SECONDS)

@@ -34,7 +34,11 @@ def worker_count(workers: int | str | None) -> int:
 
 def versions() -> dict[str, str]:
     loaded = {name: sys.modules[name].__version__ for name in ("numpy", "scipy", "torch") if name in sys.modules}
-    return {"actlab": __version__, "python": platform.python_version(), **{name: str(each) for name, each in loaded.items()}}
+    return {
+        "actlab": __version__,
+        "python": platform.python_version(),
+        **{name: str(each) for name, each in loaded.items()},
+    }
 
 
 def fingerprint(config: Config, builder: Builder, *more: Any) -> str | None:
@@ -65,7 +69,9 @@ def _describe(keys: StackKeys, stack: Stack, request: Request) -> dict[str, Any]
         "weight_variance": last if first == last else f"{first} first, {last} last",
         "depth": stack.depth,
         "width": stack.widths[0] if len(set(stack.widths)) == 1 else f"{stack.widths[0]} to {stack.widths[-1]}",
-        "blocks": {key: show_value(getattr(keys, key)) for key in blocks if getattr(keys, key) != getattr(StackKeys, key)},
+        "blocks": {
+            key: show_value(getattr(keys, key)) for key in blocks if getattr(keys, key) != getattr(StackKeys, key)
+        },
         "histogram_seeds": len(pooled_seeds(stack, request)),
     }
 
@@ -109,6 +115,7 @@ def measure(
     theory: bool = True,
 ) -> list[StackResult]:
     """The result of each of the config's stacks."""
+
     def result(entry: Entry, stack: Stack, measured: Measurement) -> StackResult:
         keys = config.keys_of(entry)
         undefined = any(ending.kind == "undefined" for ending in measured.endings)

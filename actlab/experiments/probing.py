@@ -31,10 +31,16 @@ def probe(
     measure: names or glob patterns from `named_modules()`, classes, or the modules themselves.
     """
     try:
-        from actlab.simulation.probe import observe
+        from actlab.simulation.probe.observation import observe
     except ImportError:
         raise ActlabError("probe needs PyTorch. Install it with: pip install torch") from None
-    given = {"name": name or type(model).__name__, "gradients": gradients, "at_layers": at_layers, "bins": bins, "seed": seed}
+    given = {
+        "name": name or type(model).__name__,
+        "gradients": gradients,
+        "at_layers": at_layers,
+        "bins": bins,
+        "seed": seed,
+    }
     keys = RunKeys(**parse_keys(RunKeys, given))
 
     def shown(depth: int) -> tuple[int, ...]:
@@ -45,7 +51,9 @@ def probe(
     seen = observe(model, inputs, watch, keys.gradients, shown, keys.bins, keys.seed)
     depth, width = len(seen.modules), max(set(seen.widths), key=seen.widths.count)
     kind = max(sorted(set(seen.kinds)), key=seen.kinds.count)
-    known = parse_activation(kind) if is_reserved(kind) and kind.lower() not in ("x", "pi", "exp", "log", "abs") else None
+    known = (
+        parse_activation(kind) if is_reserved(kind) and kind.lower() not in ("x", "pi", "exp", "log", "abs") else None
+    )
     named = known.builtin.name if known and known.builtin and known.elementwise else "relu"
     command = advice.command("tune", [named], StackKeys(depth=depth, width=min(width, 4096)))
     layers = summarize(seen.columns, {})
@@ -66,7 +74,22 @@ def probe(
     }
     label = str(keys.name)
     stack = StackResult(
-        label, "torch", description, layers, seen.columns, seen.histograms, healthy, findings, seen.notes, diagnosis.leaves_range(layers)
+        label,
+        "torch",
+        description,
+        layers,
+        seen.columns,
+        seen.histograms,
+        healthy,
+        findings,
+        seen.notes,
+        diagnosis.leaves_range(layers),
     )
-    config = {"name": label, "probe": type(model).__name__, "batch": seen.batch, "gradients": keys.gradients, "seed": keys.seed}
+    config = {
+        "name": label,
+        "probe": type(model).__name__,
+        "batch": seen.batch,
+        "gradients": keys.gradients,
+        "seed": keys.seed,
+    }
     return Result(label, config, (stack,), shown(depth), range(keys.seed, keys.seed + 1), versions())

@@ -12,7 +12,7 @@ from actlab.experiments.measuring import fingerprint, measure, request_of, versi
 from actlab.experiments.result import Result
 from actlab.network.stack import Stack
 from actlab.results import Progress, StackResult
-from actlab.simulation.planning import plan
+from actlab.simulation.planning import plan, room_for_points
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,10 @@ def build(config: Config) -> Prepared:
     builder = Builder(config)
     stacks = builder.stacks()
     with located(config.origin):
-        plan(stacks, request_of(config), 1)
+        if config.of_points:
+            room_for_points(stacks, request_of(config))
+        else:
+            plan(stacks, request_of(config), 1)
         if config.train:
             from actlab.experiments.training import check_fits
 
@@ -80,7 +83,9 @@ def tune_stacks(built: Prepared, workers: int) -> Prepared:
     return Prepared(replace(config, entries=tuple(entries)), built.builder, stacks, tuple(notes))
 
 
-def run_stacks(ready: Prepared, means: Means, histograms: bool = True, theory: bool = True, train: bool = True) -> list[StackResult]:
+def run_stacks(
+    ready: Prepared, means: Means, histograms: bool = True, theory: bool = True, train: bool = True
+) -> list[StackResult]:
     config = ready.config
     results = measure(config, ready.stacks, request_of(config, histograms), means.workers, means.progress, theory)
     if config.train and train:

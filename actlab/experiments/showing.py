@@ -37,7 +37,12 @@ class Gallery:
     fingerprint: str
 
     def to_dict(self) -> dict[str, Any]:
-        return {"name": self.name, "activations": self.activations, "versions": versions(), "fingerprint": self.fingerprint}
+        return {
+            "name": self.name,
+            "activations": self.activations,
+            "versions": versions(),
+            "fingerprint": self.fingerprint,
+        }
 
     def _images(self, format: str) -> dict[str, bytes]:
         from actlab.output import figures
@@ -48,7 +53,9 @@ class Gallery:
     def save(self, folder: PathLike, *, plots: bool = True, format: str = "png") -> Saved:
         """Write the figures, and the properties as run.json."""
         images = self._images(figure_format(format)) if plots else {}
-        return Saved(Path(folder), *publish(Path(folder), ((name, [image]) for name, image in images.items()), self.to_dict()))
+        return Saved(
+            Path(folder), *publish(Path(folder), ((name, [image]) for name, image in images.items()), self.to_dict())
+        )
 
     def _repr_png_(self) -> bytes:
         return next(iter(self._images("png").values()))
@@ -68,7 +75,9 @@ def _cost(activation: Activation) -> float:
     return round(best / x.size * 1e9, 2)
 
 
-def _vector(activation: Activation, logits: Array, span: Array, draws: int | None, seed: int) -> tuple[dict[str, Any], dict[str, Array]]:
+def _vector(
+    activation: Activation, logits: Array, span: Array, draws: int | None, seed: int
+) -> tuple[dict[str, Any], dict[str, Array]]:
     """Softmax at one vector of logits, and as the first logit varies."""
     probabilities = activation.value(logits)
     found = {
@@ -92,7 +101,9 @@ def show(
     seed: int | str = 0,
 ) -> Gallery:
     """Properties and curves of activations; of every built-in one if none is named."""
-    config = load_config({"activations": list(activations) or [each.name for each in CATALOGUE], "params": params, "seed": seed})
+    config = load_config(
+        {"activations": list(activations) or [each.name for each in CATALOGUE], "params": params, "seed": seed}
+    )
     with located("at"):
         points = None if at is None else np.array(values.several(values.number)(at))
     with located("range"):
@@ -120,7 +131,11 @@ def show(
                 more, curves[label] = _vector(activation, x, span, count, config.run.seed)
                 about |= more
             if x is not None:
-                about |= {"x": _plain(x), "value": _plain(activation.value(x)), "derivative": _plain(activation.slope(x))}
+                about |= {
+                    "x": _plain(x),
+                    "value": _plain(activation.value(x)),
+                    "derivative": _plain(activation.slope(x)),
+                }
             shown.append(about)
     identity = json.dumps([[{**each, "cost_ns": None} for each in shown], ends])
     name = f"show-{config.name}" if activations else "gallery"

@@ -1,7 +1,7 @@
 """Sweeps: every point is a stack, run here or on a Dask cluster, and journalled as it finishes."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,7 +18,15 @@ from actlab.network.stack import Stack
 from actlab.output.journal import Journal
 from actlab.results import Row, Sweep
 from actlab.simulation.ensemble import simulate
-from actlab.simulation.planning import Request, group_stacks, is_portable, plan, rough_seconds, split
+from actlab.simulation.planning import (
+    WORTH_A_PROCESS,
+    Request,
+    group_stacks,
+    is_portable,
+    room_for_points,
+    rough_seconds,
+    split,
+)
 from actlab.simulation.workers import Tick, run_tasks
 from actlab.theory.critical import critical_point
 from actlab.version import __version__
@@ -45,12 +53,6 @@ def run_batch(batch: Batch, tick: Tick = lambda amount: None) -> dict[int, Row]:
     return rows
 
 
-def expand(config: Config) -> Config:
-    """The config with a stack for each point, and no sweep."""
-    entries = tuple(entry for _, _, entry in config.points())
-    return replace(config, entries=entries, sweep=None, run=replace(config.run, at_layers=()), of_points=True)
-
-
 def _batches(todo: dict[Stack, int], request: Request, workers: int) -> tuple[list[Batch], float]:
     batches, total = [], 0.0
     for group in group_stacks(list(todo), request):
@@ -61,14 +63,14 @@ def _batches(todo: dict[Stack, int], request: Request, workers: int) -> tuple[li
     return batches, total
 
 
-def _compute(todo: dict[Stack, int], request: Request, means: Means) -> Iterator[dict[int, Row]]:
+def _compute(todo: dict[Stack, int], request: Request, means: Means) -> Generator[dict[int, Row], None, None]:
     batches, seconds = _batches(todo, request, means.workers)
     if means.scheduler:
         from actlab.experiments.cluster import run_on_cluster
 
         yield from run_on_cluster(run_batch, batches, means.scheduler)
     else:
-        workers = min(means.workers, plan(list(todo), request, means.workers).workers) if seconds > 0.4 else 1
+        workers = min(means.workers, room_for_points(list(todo), request)) if seconds > WORTH_A_PROCESS else 1
         yield from run_tasks(run_batch, batches, workers, all(map(is_portable, todo)), 0, None)
 
 
@@ -83,7 +85,8 @@ def _critical_line(config: Config, builder: Builder, index: int) -> list[list[fl
     if key == "bias_std":
         values = [*values, *(min(values) + np.ptp(values) * np.linspace(0, 1, 25) ** 2).tolist()]
     line = []
-    for _, point, entry in replace(config, entries=config.entries[index : index + 1], sweep={key: sorted(set(values))[:200], "gain": [1.0]}).points():
+    along = {key: sorted(set(values))[:: len(values) // 200 + 1], "gain": [1.0]}
+    for _, point, entry in replace(config, entries=config.entries[index : index + 1], sweep=along).points():
         stack = builder.stack(entry)
         plain = stack.norm == "none" and not (stack.residual or stack.dropout or stack.bias_mean)
         bias_std = math.hypot(stack.bias_std, stack.bias_limit(stack.depth - 1) / math.sqrt(3))
@@ -99,7 +102,7 @@ def _measure_points(ready: Prepared, journal: Journal | None, means: Means) -> d
     if means.progress:
         means.progress(len(done), len(ready.stacks))
     if todo:
-        with closing(_compute(todo, request_of(ready.config, histograms=False), means)) as results:  # type: ignore[type-var]
+        with closing(_compute(todo, request_of(ready.config, histograms=False), means)) as results:
             for rows in results:
                 done |= rows
                 if journal:
@@ -116,11 +119,15 @@ def journal_for(result_fingerprint: str | None, means: Means) -> Journal | None:
 
 
 def run_sweep(config: Config, means: Means) -> Result:
-    ready = tune_stacks(build(expand(config)), means.workers)
+    ready = tune_stacks(build(config.expanded()), means.workers)
     identity = fingerprint(config, ready.builder)
     done = _measure_points(ready, journal_for(identity, means), means)
     rows = [{"stack": entry.label, **point, **done[index]} for index, (entry, point, _) in enumerate(config.points())]
     with located(config.origin):
-        lines = {entry.label: _critical_line(config, ready.builder, index) for index, entry in enumerate(config.entries)}
+        lines = {
+            entry.label: _critical_line(config, ready.builder, index) for index, entry in enumerate(config.entries)
+        }
     swept = Sweep(dict(config.sweep or {}), rows, {label: line for label, line in lines.items() if line})
-    return Result(config.name, config.to_dict(), (), (), config.seed_numbers, versions(), identity, (), ready.notes, swept)
+    return Result(
+        config.name, config.to_dict(), (), (), config.seed_numbers, versions(), identity, (), ready.notes, swept
+    )

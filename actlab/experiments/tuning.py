@@ -95,7 +95,9 @@ def _failure(stack: Stack, result: StackResult | None) -> str:
     if result is None or any(each.kind == "undefined" for each in result.findings):
         cause = "The activation has no usable slope, or no value, over the inputs that it would meet."
     remedy = "Try a wider or shallower stack" + (", a larger batch" if stack.norm == "batch" else "")
-    return f"Found nothing that keeps this stack alive. {cause} {remedy}{'' if stack.residual else ', or --residual 1'}."
+    return (
+        f"Found nothing that keeps this stack alive. {cause} {remedy}{'' if stack.residual else ', or --residual 1'}."
+    )
 
 
 def search(builder: Builder, entry: Entry, workers: int) -> Answer:
@@ -151,7 +153,9 @@ def tuning_config(stacks: list[Any], keys: Mapping[str, Any]) -> Config:
         raise ActlabError("tune proves its answer with gradients and a batch of at least 2")
     name = keys.get("name") or f"tune-{file_name(config.entries[0].label)}"
     realistic = config.keys_of(config.entries[0]).norm == "batch" and "batch" not in keys
-    return replace(config, run=replace(config.run, name=name, batch=_BATCH_NORM_BATCH if realistic else config.run.batch))
+    return replace(
+        config, run=replace(config.run, name=name, batch=_BATCH_NORM_BATCH if realistic else config.run.batch)
+    )
 
 
 def _as_entry(keys: StackKeys, entry: Entry) -> dict[str, Any]:
@@ -172,7 +176,9 @@ def run_tuning(config: Config, means: Means) -> Result:
         given = _with(given, init=StackKeys.init)
     built = build(replace(config, entries=(replace(given, label=label),)))
     (before,), (given,) = built.stacks, built.config.entries
-    answer = search(built.builder, replace(given, label=f"{given.activation if ':' in label else label}:tuned"), means.workers)
+    answer = search(
+        built.builder, replace(given, label=f"{given.activation if ':' in label else label}:tuned"), means.workers
+    )
     after = built.builder.stack(answer.entry)
     ready = Prepared(replace(config, entries=(given, answer.entry)), built.builder, [before, after], built.notes)
     results = run_stacks(ready, means)
@@ -183,7 +189,9 @@ def run_tuning(config: Config, means: Means) -> Result:
     point, rates = critical_point(before.activation, before.bias_std), learning_rates(after.depth)
     explanation.insert(0, _critical_sentence(point, before.bias_std))
     if healthy:
-        explanation.append(f"Start from a learning rate of {rates['adam']:g} with Adam, or {rates['sgd']:g} with SGD and momentum.")
+        explanation.append(
+            f"Start from a learning rate of {rates['adam']:g} with Adam, or {rates['sgd']:g} with SGD and momentum."
+        )
     tuning = {
         "stack": _as_entry(config.keys_of(answer.entry), answer.entry),
         "healthy": healthy,

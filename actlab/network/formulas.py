@@ -1,170 +1,38 @@
-"""Formulas in x: checked into a tree of known operations, then walked for the value and the slope."""
+"""Formulas in x: text checked into a tree of known operations, and made an Activation."""
 
 from __future__ import annotations
 
 import ast
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import Any
 
 import numpy as np
 
 from actlab.errors import ActlabError, quote, unknown
 from actlab.network import syntax
 from actlab.network.activations import CATALOGUE, Activation, Builtin
-from actlab.network.properties import crossings
-from actlab.wide import Array
+from actlab.network.operations import (
+    FUNCTIONS,
+    OPERATORS,
+    Node,
+    Operation,
+    X,
+    builtin_operation,
+    differentiate,
+    evaluate,
+    find_kinks,
+    render,
+)
 
-
-@dataclass(frozen=True)
-class Operation:
-    """One step of a formula. `source` and `torch` are templates over its operands."""
-
-    value: Callable[..., Any]
-    partials: tuple[Callable[..., Any] | None, ...]  # for each operand, from all the operands; None is 0
-    source: str
-    torch: str
-    switches: tuple[Callable[..., Any], ...] = ()  # conditions that flip at the operation's kinks
-
-
-@dataclass(frozen=True, eq=False)
-class Node:
-    """An operation on its operands; with no operation, x itself. Constants are plain floats."""
-
-    operation: Operation | None = None
-    operands: tuple[Node | float, ...] = ()
-
-
-X = Node()
-
-
-def _infix(symbol: str, value: Callable[..., Any], *partials: Callable[..., Any]) -> Operation:
-    template = f"({{}} {symbol} {{}})"
-    return Operation(value, partials, template, template)
-
-
-def _comparison(symbol: str, test: Callable[..., Any]) -> Operation:
-    template = f"({{}} {symbol} {{}})"
-    return Operation(lambda a, b: test(a, b) * 1.0, (None, None), template, template + ".to(x.dtype)", (test,))
-
-
-def _power(base: Any, exponent: Any) -> Any:
-    """Small whole powers by multiplication: pow() is many times slower on negative numbers."""
-    if isinstance(exponent, float) and exponent in (3, 4):
-        return base * base * (base if exponent == 3 else base * base)
-    return np.asarray(base) ** exponent
-
-
-_OPERATORS: dict[type, Operation] = {
-    ast.Add: _infix("+", np.add, lambda a, b: 1.0, lambda a, b: 1.0),
-    ast.Sub: _infix("-", np.subtract, lambda a, b: 1.0, lambda a, b: -1.0),
-    ast.Mult: _infix("*", np.multiply, lambda a, b: b, lambda a, b: a),
-    ast.Div: _infix("/", np.divide, lambda a, b: np.divide(1, b), lambda a, b: -np.divide(a, b) / b),
-    ast.Pow: _infix("**", _power, lambda a, b: _chain(b, _power(a, b - 1)), lambda a, b: _chain(a**b, np.log(a))),
-    ast.USub: Operation(np.negative, (lambda a: -1.0,), "(-{})", "(-{})"),
-    ast.Gt: _comparison(">", np.greater),
-    ast.GtE: _comparison(">=", np.greater_equal),
-    ast.Lt: _comparison("<", np.less),
-    ast.LtE: _comparison("<=", np.less_equal),
-}
-# fmt: off
-FUNCTIONS = {
-    "exp": Operation(np.exp, (np.exp,), "exp({})", "torch.exp({})"),
-    "log": Operation(np.log, (lambda a: 1 / a,), "log({})", "torch.log({})"),
-    "sqrt": Operation(np.sqrt, (lambda a: 0.5 / np.sqrt(a),), "sqrt({})", "torch.sqrt({})"),
-    "cos": Operation(np.cos, (lambda a: -np.sin(a),), "cos({})", "torch.cos({})"),
-    "abs": Operation(np.abs, (np.sign,), "abs({})", "torch.abs({})", (lambda a: a > 0,)),
-    "max": Operation(
-        np.maximum, (lambda a, b: (a > b) + (a == b) / 2, lambda a, b: (a < b) + (a == b) / 2), "max({}, {})",
-        "torch.maximum(torch.zeros_like(x) + {}, torch.zeros_like(x) + {})", (np.greater,),
-    ),
-    "min": Operation(
-        np.minimum, (lambda a, b: (a < b) + (a == b) / 2, lambda a, b: (a > b) + (a == b) / 2), "min({}, {})",
-        "torch.minimum(torch.zeros_like(x) + {}, torch.zeros_like(x) + {})", (np.greater,),
-    ),
-    "where": Operation(
-        np.where, (None, lambda c, a, b: (c != 0) * 1.0, lambda c, a, b: (c == 0) * 1.0), "where({}, {}, {})",
-        "torch.where(torch.zeros_like(x) + {} != 0, torch.zeros_like(x) + {}, torch.zeros_like(x) + {})",
-    ),
-}
-# fmt: on
 _BUILTINS = {syntax.squash(name): entry for entry in CATALOGUE for name in (entry.name, *entry.aliases)}
 _NAMES = [name for entry in CATALOGUE for name in (entry.name, *entry.aliases)]
-_MAX_KINKS = 16
 
 
 def is_reserved(name: str) -> bool:
     """Whether a formula already gives this name a meaning."""
     return name.lower() in ("x", "pi", *FUNCTIONS) or syntax.squash(name) in _BUILTINS
-
-
-def _chain(outer: Any, inner: Any) -> Any:
-    """outer * inner, where a zero wins over an infinity or a branch that wasn't taken."""
-    product = outer * inner
-    if math.isnan(np.sum(product)):
-        return np.where((outer == 0) | (inner == 0), 0.0, product)
-    return product
-
-
-def _evaluate(node: Node | float, x: Array) -> Any:
-    if not isinstance(node, Node):
-        return node
-    return node.operation.value(*[_evaluate(each, x) for each in node.operands]) if node.operation else x
-
-
-def _differentiate(node: Node | float, x: Array) -> tuple[Any, Any]:
-    """The value and the slope, by the chain rule."""
-    if not isinstance(node, Node):
-        return node, 0.0
-    if node.operation is None:
-        return x, 1.0
-    values, slopes = zip(*[_differentiate(each, x) for each in node.operands], strict=True)
-    total = None
-    for operand, slope, derivative in zip(node.operands, slopes, node.operation.partials, strict=True):
-        if derivative and isinstance(operand, Node):
-            term = derivative(*values) if operand is X else _chain(derivative(*values), slope)
-            total = term if total is None else total + term
-    return node.operation.value(*values), 0.0 if total is None else total
-
-
-def _walk(node: Node | float) -> Iterator[Node]:
-    if isinstance(node, Node):
-        yield node
-        for operand in node.operands:
-            yield from _walk(operand)
-
-
-def _kinks(tree: Node) -> tuple[float, ...]:
-    found: set[float] = set()
-    for node in _walk(tree):
-        for switch in node.operation.switches if node.operation else ():
-            found.update(crossings(partial(_evaluate, Node(Operation(switch, (), "", ""), node.operands))))
-    return tuple(sorted(found, key=abs)[:_MAX_KINKS])
-
-
-def _literal(value: float) -> str:
-    return "float('inf')" if value == math.inf else f"({value!r})" if value < 0 else repr(value)
-
-
-def _render(node: Node | float, dialect: str, x: str) -> str:
-    if not isinstance(node, Node):
-        return _literal(node)
-    if node.operation is None:
-        return x
-    return str(getattr(node.operation, dialect)).format(*[_render(each, dialect, x) for each in node.operands])
-
-
-def _builtin_operation(builtin: Builtin, arguments: Mapping[str, float]) -> Operation:
-    changed = "".join(f", {key}={value!r}" for key, value in arguments.items() if value != builtin.parameters[key])
-    return Operation(
-        partial(builtin.value, **arguments),
-        (partial(builtin.slope, **arguments),),
-        f"{builtin.name}({{}}{changed})",
-        builtin.torch.format(x="{}", **{key: _literal(value) for key, value in arguments.items()}),
-        tuple(partial(np.less, kink) for kink in builtin.kinks(**arguments)),
-    )
 
 
 @dataclass(frozen=True)
@@ -183,12 +51,12 @@ class _Reader:
                 return self.name(name)
             case ast.UnaryOp(op=ast.UAdd(), operand=operand):
                 return self.read(operand)
-            case ast.UnaryOp(op=op, operand=operand) if type(op) in _OPERATORS:
-                return self.apply(_OPERATORS[type(op)], [operand], tree)
-            case ast.BinOp(left=left, op=op, right=right) | ast.Compare(
-                left=left, ops=[op], comparators=[right]
-            ) if type(op) in _OPERATORS:
-                return self.apply(_OPERATORS[type(op)], [left, right], tree)
+            case ast.UnaryOp(op=op, operand=operand) if type(op) in OPERATORS:
+                return self.apply(OPERATORS[type(op)], [operand], tree)
+            case ast.BinOp(left=left, op=op, right=right) | ast.Compare(left=left, ops=[op], comparators=[right]) if (
+                type(op) in OPERATORS
+            ):
+                return self.apply(OPERATORS[type(op)], [left, right], tree)
             case ast.Call(func=ast.Name(id=name), args=args, keywords=keywords):
                 return self.call(name, args, keywords, tree)
         raise ActlabError(
@@ -220,7 +88,7 @@ class _Reader:
             raise ActlabError(f"{name} mixes a layer's units, so it can't be part of a formula")
         if not args:
             raise ActlabError(f"{name} needs its input here: write {name}(x, ...)")
-        return self.apply(_builtin_operation(builtin, self.arguments(builtin, args[1:], keywords)), args[:1], tree)
+        return self.apply(builtin_operation(builtin, self.arguments(builtin, args[1:], keywords)), args[:1], tree)
 
     def apply(self, operation: Operation, args: list[ast.expr], tree: ast.expr) -> Node | float:
         operands = tuple(self.read(arg) for arg in args)
@@ -260,7 +128,7 @@ def describe(builtin: Builtin, arguments: Mapping[str, object]) -> str:
 
 
 def from_builtin(builtin: Builtin, arguments: Mapping[str, float]) -> Activation:
-    operation = _builtin_operation(builtin, arguments)
+    operation = builtin_operation(builtin, arguments)
     kinks = tuple(kink for kink in builtin.kinks(**arguments) if math.isfinite(kink))
     return Activation(
         describe(builtin, arguments),
@@ -290,13 +158,13 @@ def _read_activation(text: str, reader: _Reader) -> Activation:
     node = reader.read(tree)
     if not isinstance(node, Node):
         raise ActlabError(f"{quote(text)} doesn't depend on x, so it isn't an activation")
-    source = _tidy(_render(node, "source", "x"))
+    source = _tidy(render(node, "source", "x"))
     return Activation(
         source,
-        partial(_evaluate, node),
-        lambda x: np.broadcast_to(_differentiate(node, x)[1], x.shape),
+        partial(evaluate, node),
+        lambda x: np.broadcast_to(differentiate(node, x)[1], x.shape),
         source,
-        _kinks(node),
+        find_kinks(node),
     )
 
 
@@ -312,10 +180,10 @@ def parse_activation(text: str, params: Mapping[str, float] | None = None) -> Ac
 
 def substitute(source: str, x: str) -> str:
     """The formula `source` with the formula `x` in place of x."""
-    return _tidy(_render(_Reader({}).read(syntax.parse(source)), "source", f"({x})"))
+    return _tidy(render(_Reader({}).read(syntax.parse(source)), "source", f"({x})"))
 
 
 def to_torch(source: str) -> str:
     """The formula as a PyTorch expression in the tensor x."""
-    code = _tidy(_render(_Reader({}).read(syntax.parse(source)), "torch", "x"))
+    code = _tidy(render(_Reader({}).read(syntax.parse(source)), "torch", "x"))
     return code.replace(".clamp(max=float('inf'))", "")

@@ -21,6 +21,14 @@ class Inputs:
     std: float = 1.0
     rows: Array | None = None
 
+    @cached_property
+    def moments(self) -> tuple[float, float, float]:
+        """Before the shift and scale: the mean, the variance, and the part of it that differs between inputs."""
+        if self.rows is None:
+            return 0.0, 1.0, 1 - self.corr
+        means, within = self.rows.mean(axis=0), float(self.rows.var(axis=0).mean())
+        return float(means.mean()), within + float(means.var()), within
+
 
 @dataclass(frozen=True, eq=False)
 class Stack:

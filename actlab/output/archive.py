@@ -92,7 +92,10 @@ def data_files(record: Record, folder: Path) -> Iterator[tuple[str, Any]]:
     for name in ("layers", "seeds", "histograms", *(["training"] if record.trained else [])):
         yield f"{name}.csv", tables.write_tables(record.table(name, stack) for stack in record.stacks)
     if record.trained:
-        yield "drawings.json", [json.dumps([stack.training and stack.training.drawings for stack in record.stacks]).encode()]
+        yield (
+            "drawings.json",
+            [json.dumps([stack.training and stack.training.drawings for stack in record.stacks]).encode()],
+        )
 
 
 def _histograms(columns: Columns) -> tuple[Histogram, ...]:
@@ -103,7 +106,9 @@ def _histograms(columns: Columns) -> tuple[Histogram, ...]:
         rows = list(group)
         edges = np.array([columns["left"][rows[0]], *(columns["right"][row] for row in rows)], float)
         counts = np.array([int(columns["count"][row]) for row in rows])
-        found.append(Histogram(quantity, int(layer) if layer else None, edges, counts, int(columns["exponent"][rows[0]])))
+        found.append(
+            Histogram(quantity, int(layer) if layer else None, edges, counts, int(columns["exponent"][rows[0]]))
+        )
     return tuple(found)
 
 
@@ -118,7 +123,9 @@ def _read_stacks(manifest: Mapping[str, Any], read: Callable[[str], bytes]) -> I
                 for name in TRAINING_COLUMNS
             }
             drawings = json.loads(read("drawings.json"))[index]
-            training = Training(trained["learning_rate"], curves, tuple(trained["diverged"]), trained["chance"], drawings)
+            training = Training(
+                trained["learning_rate"], curves, tuple(trained["diverged"]), trained["chance"], drawings
+            )
         yield StackResult(
             summary["label"],
             summary["engine"],
@@ -150,7 +157,9 @@ def read_record(folder: Path) -> dict[str, Any]:
     if manifest is None or "stacks" not in manifest:
         raise ActlabError(f"{folder} isn't the result of an actlab run: it has no readable {MANIFEST} with stacks")
     if manifest["format"] != FORMAT:
-        raise ActlabError(f"{folder} is in format {manifest['format']!r}, and this actlab reads {FORMAT}. Upgrade actlab.")
+        raise ActlabError(
+            f"{folder} is in format {manifest['format']!r}, and this actlab reads {FORMAT}. Upgrade actlab."
+        )
 
     def read(name: str) -> bytes:
         content = (folder / Path(name).name).read_bytes().replace(b"\r\n", b"\n")  # as git may check it out

@@ -85,7 +85,9 @@ def read_baseline(path: Path, replacing: bool = False) -> Baseline | None:
         text = path.read_bytes()
         document = json.loads(text, parse_float=str, parse_constant=_reject)  # as text, 1e-1254 keeps its value
         if document["format"] > FORMAT:
-            raise ActlabError(f"{path} is in format {document['format']}, newer than this actlab's {FORMAT}. Upgrade actlab.")
+            raise ActlabError(
+                f"{path} is in format {document['format']}, newer than this actlab's {FORMAT}. Upgrade actlab."
+            )
         plain = json.loads(text)
         if not all(isinstance(entry["label"], str) for entry in plain["config"]["activations"]):
             raise ValueError("a stack has no label")

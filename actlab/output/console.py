@@ -41,7 +41,9 @@ class Screen:
     def histogram(self, counts: Array, length: int) -> str:
         if len(counts) == 1:
             return self.ramp[-1].center(length)
-        pooled = np.diff(np.interp(np.linspace(0, len(counts), length + 1), np.arange(len(counts) + 1), np.r_[0, counts.cumsum()]))
+        pooled = np.diff(
+            np.interp(np.linspace(0, len(counts), length + 1), np.arange(len(counts) + 1), np.r_[0, counts.cumsum()])
+        )
         return self.bars(pooled / pooled.max())
 
     def table(self, rows: Sequence[Sequence[Cell]], align: str, indent: int = 0) -> None:

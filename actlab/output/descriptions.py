@@ -40,7 +40,9 @@ def _polynomial(coefficients: Sequence[float] | None) -> str:
             ratio = Fraction(abs(value)).limit_denominator(720)
             exact = abs(ratio - abs(value)) < 5e-6 * abs(value) and ratio.numerator < 20
             size, variable = str(ratio) if exact else f"{abs(value):.5g}", ("", "x", f"x^{power}")[min(power, 2)]
-            terms.append(f"{'-' if value < 0 else '+'} {variable if size == '1' and variable else f'{size} {variable}'.strip()}")
+            terms.append(
+                f"{'-' if value < 0 else '+'} {variable if size == '1' and variable else f'{size} {variable}'.strip()}"
+            )
     return " ".join(terms).removeprefix("+ ") or "0"
 
 
@@ -90,12 +92,22 @@ def show_gallery(screen: Screen, activations: Sequence[About], curves: Mapping[s
     if len(activations) > _IN_FULL:
         rows: list[list[Cell]] = [["activation", "shape", "range", "mean", "1/RMS", "1/std", "ns"]]
         for about in activations:
-            curve = curves[about["label"]].get("value")
+            values = curves[about["label"]].get("value")
             numbers = [_number(about[key], 3) for key in ("mean", "gain_rms", "gain_std")]
-            shape = "" if curve is None else _sketch(screen, curve, 13)
-            rows.append([shorten(about["label"], 17), (shape, colour(0)), _interval(about["range"]), *numbers, f"{about['cost_ns']:.1f}"])
+            shape = "" if values is None else _sketch(screen, values, 13)
+            rows.append(
+                [
+                    shorten(about["label"], 17),
+                    (shape, colour(0)),
+                    _interval(about["range"]),
+                    *numbers,
+                    f"{about['cost_ns']:.1f}",
+                ]
+            )
         screen.table(rows, "<<<>>>>")
-        screen.paragraph(("The mean and the gains are for a standard normal x; ns is the cost for each element.", "dim"))
+        screen.paragraph(
+            ("The mean and the gains are for a standard normal x; ns is the cost for each element.", "dim")
+        )
     for index, about in enumerate(activations):
         curve = curves[about["label"]]
         if len(activations) > _IN_FULL and ("x" not in about or "value" not in curve):
@@ -116,10 +128,16 @@ def show_catalogue(screen: Screen, catalogue: Mapping[str, Sequence[About]]) -> 
     for title, entries in zip(("Activations", "Initialisers"), catalogue.values(), strict=True):
         screen.line((title, "bold"))
         for entry in entries:
-            parameters = ", ".join(key if value is None else f"{key}={value}" for key, value in entry["parameters"].items())
+            parameters = ", ".join(
+                key if value is None else f"{key}={value}" for key, value in entry["parameters"].items()
+            )
             screen.line(f"  {entry['name']:18}", entry["formula"])
-            more = [f"({parameters})"] * bool(parameters) + [f"also {', '.join(entry['aliases'])}"] * bool(entry["aliases"])
+            more = [f"({parameters})"] * bool(parameters) + [f"also {', '.join(entry['aliases'])}"] * bool(
+                entry["aliases"]
+            )
             if more:
                 screen.paragraph(("; ".join(more), "dim"), indent=20)
         screen.line()
-    screen.paragraph("A stack is ACTIVATION or ACTIVATION:INIT, as in relu:he, 'leaky_relu(alpha=0.2)' or any formula in x.")
+    screen.paragraph(
+        "A stack is ACTIVATION or ACTIVATION:INIT, as in relu:he, 'leaky_relu(alpha=0.2)' or any formula in x."
+    )

@@ -25,6 +25,8 @@ def headline(check: ConfigCheck) -> str:
         parts.append(f"{moved:,} of {plural(check.numbers, 'number')} moved" if moved else "the stacks have changed")
     elif check.updated:
         parts.append(f"wrote {check.baseline}")
+    elif check.withheld:
+        parts.append("not updated, since another config failed")
     elif check.numbers:
         spread = f"{check.by_spread:,} to the spread over seeds, the rest" if check.by_spread else "all"
         parts.append(f"{check.numbers:,} numbers held ({spread} to rounding)")
@@ -96,9 +98,16 @@ def _escape(text: str) -> str:
 
 def to_markdown(checks: Sequence[ConfigCheck]) -> str:
     failed = sum(not check.passed for check in checks)
-    lines = [f"## actlab check: {len(checks) - failed} passed, {failed} failed", "", "| Config | Result | |", "|---|---|---|"]
+    lines = [
+        f"## actlab check: {len(checks) - failed} passed, {failed} failed",
+        "",
+        "| Config | Result | |",
+        "|---|---|---|",
+    ]
     for check in checks:
-        lines.append(f"| {_escape(check.name)} | {'pass' if check.passed else '**FAIL**'} | {_escape(headline(check))} |")
+        lines.append(
+            f"| {_escape(check.name)} | {'pass' if check.passed else '**FAIL**'} | {_escape(headline(check))} |"
+        )
     for check in checks:
         if not check.passed:
             lines += ["", f"### {_escape(check.name)}", ""]

@@ -55,7 +55,10 @@ def _slider(record: Record) -> list[dict[str, Any]]:
         {
             "name": name,
             "bars": [
-                {"output": _bars(stack.histogram(quantity, layer)), "gradient": _bars(stack.histogram("gradient", layer))}
+                {
+                    "output": _bars(stack.histogram(quantity, layer)),
+                    "gradient": _bars(stack.histogram("gradient", layer)),
+                }
                 for stack in record.stacks
             ],
         }

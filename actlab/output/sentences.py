@@ -50,7 +50,9 @@ def setting(record: Record, batch: bool = True) -> str:
         if len(values) == 1 and not (record.sweep and key in record.sweep.axes):
             parts.append(f"{key} {shorten(values.pop(), 24)}")
     seeds = len(record.seed_numbers)
-    return ", ".join([*parts, *[f"batch {record.config['batch']}"] * batch, f"medians of {seeds} seeds" if seeds > 1 else "1 seed"])
+    return ", ".join(
+        [*parts, *[f"batch {record.config['batch']}"] * batch, f"medians of {seeds} seeds" if seeds > 1 else "1 seed"]
+    )
 
 
 def recipe(stack: StackResult) -> str:
@@ -64,7 +66,9 @@ def recipe(stack: StackResult) -> str:
 
 
 def verdict(stack: StackResult) -> str:
-    return VERDICTS[stack.healthy] + (" (that needs gradients, and a batch of 2 or more)" if stack.healthy is None else "")
+    return VERDICTS[stack.healthy] + (
+        " (that needs gradients, and a batch of 2 or more)" if stack.healthy is None else ""
+    )
 
 
 def precision(stack: StackResult) -> str | None:

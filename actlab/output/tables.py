@@ -69,7 +69,8 @@ def write_rows(rows: Sequence[Row]) -> Iterator[bytes]:
 def read_tables(content: bytes) -> dict[str, dict[str, Sequence[str]]]:
     """Each stack's columns as text, under its label as `as_text` wrote it."""
     reader = csv.reader(io.StringIO(content.decode()))
-    header, stacks = next(reader), {}  # type: ignore[var-annotated]
+    header = next(reader)
+    stacks: dict[str, list[list[str]]] = {}
     for row in reader:
         stacks.setdefault(row[0], []).append(row)
     return {label: dict(zip(header, zip(*rows, strict=True), strict=True)) for label, rows in stacks.items()}

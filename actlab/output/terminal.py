@@ -32,7 +32,9 @@ def _panel(screen: Screen, record: Record, index: int) -> list[list[Cell]]:
     columns = [column for column in names if column != "grad_var" or stack.has(column)]
     rows: list[list[Cell]] = [[*(names[column] for column in columns), "outputs"]]
     for layer in record.at_layers:
-        rows.append([*(_value(stack, column, layer) for column in columns), _shape(screen, stack, layer, colour(index))])
+        rows.append(
+            [*(_value(stack, column, layer) for column in columns), _shape(screen, stack, layer, colour(index))]
+        )
     lines = layout(rows, ">" * len(columns) + "<", gap=1)
     label = shorten(stack.label, length(lines[0]))
     return [[(label, f"bold {colour(index)}"), " " * (length(lines[0]) - length([label]))], *lines]

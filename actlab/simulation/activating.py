@@ -47,7 +47,7 @@ def _carry(activation: Activation, z: Scaled, faults: Faults) -> tuple[Array, Sc
     """f of rows that have exponents: a far row keeps its excess where f is linear in scale out there."""
     peak, size = np.frexp(np.abs(z.values).max(axis=-1, keepdims=True))
     size = np.where(peak == 0, 0, size + z.powers())
-    excess = size - np.clip(size, -_FAR, _FAR)
+    excess = size - np.minimum(np.maximum(size, -_FAR), _FAR)
     argument = shift(z.values, z.powers() - excess)
     result = activation.value(argument)
     if excess.any() and (bound := (excess != 0) & ~doubles(activation, argument, result)).any():

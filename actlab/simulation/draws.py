@@ -103,6 +103,13 @@ def permutations(seeds: Sequence[int], count: int, *address: object) -> Array:
     return np.array([_generator(seed, *address).random_raw(count).argsort(kind="stable") for seed in seeds])
 
 
+def choose(seed: int, count: int, among: int, *address: object) -> Array:
+    """`count` of range(among), without repeats: the start of what `permutations` gives."""
+    keys = _generator(seed, *address).random_raw(among)
+    chosen = np.argpartition(keys, count - 1)[:count]
+    return chosen[keys[chosen].argsort()]
+
+
 class Draws:
     """The numbers of each layer for some seeds. Small layers are drawn a page at a time."""
 

@@ -16,8 +16,7 @@ from typing import Any
 from actlab.errors import ActlabError
 
 _START = (
-    "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); "
-    "from actlab.simulation.helper import serve; serve()"
+    "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); from actlab.simulation.helper import serve; serve()"
 )
 
 

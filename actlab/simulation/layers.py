@@ -55,9 +55,7 @@ def dropout_mask(uniform: Array, probability: float) -> Array:
     return (uniform >= (2 * probability - 1) * UNIFORM_LIMIT) / (1 - probability)
 
 
-def forward(
-    layer: Layer, h: Scaled, remember: bool, faults: Faults | None = None
-) -> tuple[Scaled, Scaled, Trace]:
+def forward(layer: Layer, h: Scaled, remember: bool, faults: Faults | None = None) -> tuple[Scaled, Scaled, Trace]:
     """The layer's output, its activation's input, and the trace.
 
     With `faults` to record them in, any scale is followed; without, this is plain float64.

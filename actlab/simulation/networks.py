@@ -96,7 +96,9 @@ class Networks:
     def _layer(self, index: int, mask: Array | None, fitted_rows: int | None = None) -> layers.Layer:
         stack, weights = self.stack, Dense(self.weights[index])
         activation = self._activation(index)
-        return layers.Layer(weights, 1, self.biases[index], stack.norm, activation, mask, stack.skip(index), fitted_rows)
+        return layers.Layer(
+            weights, 1, self.biases[index], stack.norm, activation, mask, stack.skip(index), fitted_rows
+        )
 
     def step(self, x: Array, labels: Array, optimizer: Optimizer, masks: list[Any]) -> Array:
         """One step on a batch (networks, rows, features). Gives each network's loss before it."""

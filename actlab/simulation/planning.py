@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from actlab.errors import ActlabError
 from actlab.network.stack import Stack
@@ -10,12 +10,13 @@ from actlab.simulation.propagation import Task
 from actlab.simulation.weights import choose_engine, is_implicit
 
 MAX_MEMORY = 8 * 2**30
+_TABLES = 200  # bytes for one row of a table
 _STEP = 2**15  # numbers in one layer's array, over a task's seeds: enough to hide Python, and still cached
 _MATRICES = 2**18  # the same for a dense layer's matrices
 _TAPE = 2**23  # numbers that a task's backward pass keeps before it turns to recomputing
 _GROUP = 2**26  # numbers that the stacks of one task may hold between them
 _POOLED = 2**18  # values that a histogram pools, from the first seeds
-_WORTH_A_PROCESS = 0.4  # seconds of work
+WORTH_A_PROCESS = 0.4  # seconds of work
 _FREES_THE_INTERPRETER = 2**17  # numbers in one operation
 
 
@@ -122,14 +123,22 @@ def room_for(fixed: int, each: int, advice: str) -> int:
     return (MAX_MEMORY - fixed) // max(each, 1)
 
 
+def room_for_points(stacks: Sequence[Stack], request: Request) -> int:
+    """How many of a sweep's points may run at once. Their tables aren't kept, so only one's must fit."""
+    groups = [replace(group, stacks=group.stacks[:1]) for group in group_stacks(stacks, request)]
+    sizes = (_cut(group, request, 1)[1] + _TABLES * len(request.seeds) * group.stacks[0].depth for group in groups)
+    return room_for(0, max(sizes), "width, batch, seeds or depth")
+
+
 def plan(stacks: Sequence[Stack], request: Request, workers: int) -> Plan:
-    tables = 200 * len(request.seeds) * sum(stack.depth for stack in stacks)
-    tables += 200 * len(stacks) * len(request.at_layers) * request.bins
+    tables = _TABLES * len(request.seeds) * sum(stack.depth for stack in stacks)
+    tables += _TABLES * len(stacks) * len(request.at_layers) * request.bins
     room_for(tables, 0, "seeds, depth or bins")
     groups = group_stacks(stacks, request)
     threads = all(max(group.step, group.matrix) >= _FREES_THE_INTERPRETER for group in groups)
-    long = sum(rough_seconds(group, request) for group in groups) > _WORTH_A_PROCESS
+    long = sum(rough_seconds(group, request) for group in groups) > WORTH_A_PROCESS
     workers = workers if threads or long else 1
     cuts = [_cut(group, request, workers) for group in groups]
     workers = min(workers, room_for(tables, max(size for _, size in cuts), "width or batch"))
-    return Plan([task for tasks, _ in cuts for task in tasks], workers, not threads and all(map(is_portable, stacks)))
+    processes = long and any(group.step < _FREES_THE_INTERPRETER for group in groups) and all(map(is_portable, stacks))
+    return Plan([task for tasks, _ in cuts for task in tasks], workers, processes)

@@ -12,7 +12,7 @@ from actlab.network.stack import Inputs, Stack
 from actlab.results import Ending
 from actlab.simulation import layers
 from actlab.simulation.activating import Faults
-from actlab.simulation.draws import UNIFORM_LIMIT, Draws, draw, permutations
+from actlab.simulation.draws import UNIFORM_LIMIT, Draws, choose, draw
 from actlab.simulation.scaled import Scaled
 from actlab.simulation.statistics import Sheet, forward_statistics, gradient_statistics
 from actlab.simulation.weights import Weights, draw_weights, weight_scale
@@ -49,7 +49,7 @@ class Outcome:
 
 def draw_inputs(inputs: Inputs, seeds: Sequence[int], batch: int) -> Scaled:
     if inputs.rows is not None:
-        x = inputs.rows[[permutations([seed], len(inputs.rows), "rows")[0, :batch] for seed in seeds], :]
+        x = inputs.rows[np.array([choose(seed, batch, len(inputs.rows), "rows") for seed in seeds])]
     else:
         x = draw("normal", seeds, (batch, inputs.features), "inputs")
         if inputs.corr:

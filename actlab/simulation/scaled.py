@@ -48,6 +48,9 @@ class Scaled(NamedTuple):
     def in_range(self) -> bool:
         """Whether every row is finite, not zero, and safe to square."""
         squares = np.vecdot(self.values, self.values)
+        if squares.size <= 32:  # Python is quicker than NumPy here; a NaN shows in the sum
+            listed = squares.ravel().tolist()
+            return sum(listed) < _HIGH and min(listed) > _LOW
         return bool(squares.min() > _LOW and squares.max() < _HIGH)
 
     def balanced(self) -> Scaled:

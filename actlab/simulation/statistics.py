@@ -1,6 +1,7 @@
 """The statistics of a layer, for arrays (..., batch, units), and the sheet that collects them."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -51,7 +52,7 @@ def flatness(flat: Array) -> Statistics:
     return found
 
 
-def signal_statistics(h: Scaled, z: Scaled, is_constant: Callable[[Array], Array]) -> Statistics:
+def signal_statistics(h: Scaled, z: Scaled, is_constant: Callable[[Array], Any]) -> Statistics:
     """All that is measured of a layer's output h and its activation's input z.
 
     A variance lost in rounding is an empty cell, unless `is_constant` says of it that it is truly 0.

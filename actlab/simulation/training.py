@@ -108,7 +108,7 @@ def _fit(job: Job, tick: Tick) -> list[_Run]:
         _Run(
             {name: curve[index] for name, curve in curves.items()},
             bool(diverged[index]),
-            each and (each.weights, each.biases, each.slopes),
+            (each.weights, each.biases, each.slopes) if each else None,
         )
         for index, each in enumerate(drawn)
     ]

@@ -30,7 +30,7 @@ def _triangle(rows: Array) -> Array:
     """L of rows = L Q, with a diagonal that is never negative."""
     if rows.shape[-2] == 1:
         return np.sqrt(np.vecdot(rows, rows))[..., None]
-    lower = np.linalg.qr(rows.mT, mode="r").mT
+    lower = np.matrix_transpose(np.linalg.qr(rows.mT, mode="r"))
     return lower * np.copysign(1.0, lower.diagonal(0, -2, -1))[..., None, :]
 
 
@@ -170,4 +170,4 @@ def choose_engine(stack: Stack, batch: int, wanted: str) -> str:
         return wanted
     matrix = sum(fan_in * fan_out for fan_in, fan_out in stack.shapes)
     frames = sum(batch * (fan_in + fan_out) for fan_in, fan_out in stack.shapes)
-    return "implicit" if exact and matrix >= (2 if law == "orthogonal" else 3) * frames else "dense"
+    return "implicit" if exact and matrix > (2 if law == "orthogonal" else 4) * frames else "dense"

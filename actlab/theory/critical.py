@@ -3,6 +3,7 @@
 There chi = gain^2 E f'(z)^2 is 1, with z at the fixed point q = gain^2 E f(z)^2 + bias_std^2.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -83,7 +84,7 @@ def critical_point(activation: Activation, bias_std: float) -> Critical | None:
             if activation.value(origin)[0] == 0 and (slope := abs(float(activation.slope(origin)[0]))):
                 found.append(Critical(1 / slope, 0.0, moments(activation, 0.0, 1e-2).square < 1e-2 * slope**2, 1.0))
         gaps = [(q, value - bias_std**2) for q, value in _curve(activation) if abs(value - bias_std**2) > 1e-9 * q]
-        for (low, before), (high, after) in zip(gaps, gaps[1:], strict=False):
+        for (low, before), (high, after) in itertools.pairwise(gaps):
             if before * after < 0:
                 root = bisect(lambda q: _bias_var(activation, q) - bias_std**2, low, high)
                 found += [_at(activation, root)] if math.isfinite(_bias_var(activation, root)) else []

@@ -64,12 +64,7 @@ class Step(NamedTuple):
 
 
 def input_signal(inputs: Inputs) -> Signal:
-    if inputs.rows is None:
-        drawn = Signal(0.0, 1.0, 1 - inputs.corr)
-    else:
-        means, within = inputs.rows.mean(axis=0), float(inputs.rows.var(axis=0).mean())
-        drawn = Signal(float(means.mean()), within + float(means.var()), within)
-    return drawn.times(inputs.std).plus(Signal(inputs.mean, 0.0, 0.0))
+    return Signal(*inputs.moments).times(inputs.std).plus(Signal(inputs.mean, 0.0, 0.0))
 
 
 @lru_cache(maxsize=256)
@@ -132,7 +127,9 @@ def steps(stack: Stack, with_gap: bool = True) -> Iterator[Step]:
             except ArithmeticError:
                 return
             # Once a layer gives back what it was given, so will each later one of its shape.
-            same = step.h.power == h.power and all(abs(new - old) <= 1e-15 * abs(old) for new, old in zip(step.h[:2], h, strict=False))
+            same = step.h.power == h.power and all(
+                abs(new - old) <= 1e-15 * abs(old) for new, old in zip(step.h[:2], h, strict=False)
+            )
             same = same and not abs(step.h.d - h.d) > 1e-15 * h.d + 1e-300 * h.square
             settled, h = stack.fans[layer : layer + 2] if same else None, step.h
         yield step

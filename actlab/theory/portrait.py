@@ -1,5 +1,6 @@
 """What a function is like, computed from the function itself."""
 
+import itertools
 import math
 from typing import Any
 
@@ -55,7 +56,7 @@ def taylor(activation: Activation) -> dict[str, list[float] | None]:
 def flat_intervals(activation: Activation) -> list[Interval]:
     flat = saturation(activation)
     ends = [None, *map(_rounded, flat.edges), None]
-    pairs = [[low, high] for low, high in zip(ends, ends[1:], strict=False)][not flat.starts_flat :: 2]
+    pairs = [[low, high] for low, high in itertools.pairwise(ends)][not flat.starts_flat :: 2]
     wide = [pair for pair in pairs if pair[0] is None or pair[0] != pair[1]]
     return sorted(wide, key=lambda pair: min((abs(end) for end in pair if end is not None), default=0))[:6]
 

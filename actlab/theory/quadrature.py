@@ -95,7 +95,9 @@ def _rule(activation: Activation, centre: float, unit: float, reach: int = 9) ->
     low, high, total = breaks[:-1], breaks[1:], None
     for _ in range(60):
         middle = (low + high) / 2
-        whole, left, right = np.split(sums(np.concatenate([low, low, middle]), np.concatenate([high, middle, high])), 3, 1)
+        whole, left, right = np.split(
+            sums(np.concatenate([low, low, middle]), np.concatenate([high, middle, high])), 3, 1
+        )
         if not np.isfinite(whole).all() or sum(map(len, features)) > _MAX_PANELS:
             raise Unresolved
         if total is None:
@@ -134,7 +136,9 @@ def moments(activation: Activation, mean: float, q: float) -> Moments:
     mass, first, second, slope2 = (rule.table @ np.exp(offsets * offsets * (-0.5 * unit * unit / q))).tolist()
     rise, square = first / mass, second / mass
     average = rule.level + rise
-    return Moments(average if average * average > 1e-22 * square else 0.0, max(square - rise * rise, 0.0), slope2 / mass)
+    return Moments(
+        average if average * average > 1e-22 * square else 0.0, max(square - rise * rise, 0.0), slope2 / mass
+    )
 
 
 @lru_cache(maxsize=64)

@@ -34,6 +34,8 @@ def headline_figures(record: Record) -> dict[str, Drawing]:
     if record.tuning:
         found["tuning"] = partial(depth.before_and_after, record)
     for stem, column in (("variance", "var"), ("gradient", "grad_var"), ("mean", "mean"), ("correlation", "corr")):
+        if column == "corr" and record.tuning:
+            continue  # the figure of before and after has it
         if column in ("var", "mean") or any(stack.has(column) for stack in record.stacks):
             found[stem] = partial(depth.against_depth, record, column)
     return found

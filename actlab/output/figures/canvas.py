@@ -18,6 +18,7 @@ from actlab.output.sentences import colour, colour_round, shorten
 Drawing = Callable[[], Figure]
 
 WIDTH = 11.0
+TOGETHER = 8  # more curves than this get a panel each
 GREY = "#555555"
 _STYLE: dict[Any, Any] = {
     "font.size": 12,
@@ -77,7 +78,12 @@ def panels(
     height = 5.5 + legend
     figure = titled(title, subtitle, height)
     margins = {"left": 0.1, "right": 0.98, "top": 1 - 1.15 / height, "bottom": (0.72 + legend) / height}
-    axes = figure.subplots(1, len(widths), squeeze=False, gridspec_kw={"width_ratios": widths, "wspace": 0.1 + 0.08 * len(widths), **margins})
+    axes = figure.subplots(
+        1,
+        len(widths),
+        squeeze=False,
+        gridspec_kw={"width_ratios": widths, "wspace": 0.1 + 0.08 * len(widths), **margins},
+    )
     if names:
         figure.legend(handles, names, loc="lower center", ncols=columns, fontsize=11, borderaxespad=0.2)
     for each in axes[0]:
@@ -85,9 +91,23 @@ def panels(
     return figure, list(axes[0])
 
 
-def whole_ticks(axes: Axes, label: str) -> None:
+def small_multiples(title: str, subtitle: str, labels: Sequence[str]) -> tuple[Figure, list[Axes]]:
+    """A small panel for each label, where one panel for all would be a tangle."""
+    rows = math.ceil(len(labels) / 5)
+    height = 1.4 + 1.8 * rows
+    figure = titled(title, subtitle, height)
+    margins: dict[str, Any] = {"left": 0.07, "right": 0.98, "top": 1 - 1.15 / height, "bottom": 0.4 / height}
+    spec = figure.add_gridspec(rows, 5, hspace=0.55, wspace=0.45, **margins)
+    axes = [figure.add_subplot(spec[place], title=shorten(label, 18)) for place, label in enumerate(labels)]
+    for each in axes:
+        each.locator_params(nbins=3)
+        each.tick_params(labelsize=9)
+    return figure, axes
+
+
+def whole_ticks(axes: Axes, label: str, most: int = 6) -> None:
     axes.set_xlabel(label)
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+    axes.xaxis.set_major_locator(MaxNLocator(most, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
 
 
 def _power_label(log: float, position: int) -> str:
@@ -98,7 +118,7 @@ def _power_label(log: float, position: int) -> str:
     return ("" if digit == "1" else f"{digit}×") + "10" + str(power).translate(_SUPERSCRIPTS)
 
 
-def log_scale(axes: Axes) -> None:
+def log_scale(axes: Axes, most: int = 6) -> None:
     """Label a y axis that holds log10 values. matplotlib's own log scale ends at 1e308."""
     low, high = axes.get_ylim()
     if high - low < 0.8:
@@ -108,5 +128,5 @@ def log_scale(axes: Axes) -> None:
         ticks = (power + math.log10(digit) for power in range(math.floor(low), math.ceil(high)) for digit in (1, 2, 5))
         axes.set_yticks([tick for tick in ticks if low <= tick <= high])
     else:
-        axes.yaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
+        axes.yaxis.set_major_locator(MaxNLocator(most, integer=True, steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_formatter(FuncFormatter(_power_label))

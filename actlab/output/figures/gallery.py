@@ -1,6 +1,5 @@
 """Activations as curves: a few together, many as a gallery, and softmax as its first logit varies."""
 
-import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -8,13 +7,11 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from actlab.output.figures.canvas import Drawing, line_style, panels, titled
-from actlab.output.sentences import colour, shorten
+from actlab.output.figures.canvas import TOGETHER, Drawing, line_style, panels, small_multiples
+from actlab.output.sentences import colour
 from actlab.wide import Array
 
 Curves = Mapping[str, Mapping[str, Array]]
-
-_TOGETHER = 8
 
 
 def _drawable(values: Array) -> Array:
@@ -22,7 +19,9 @@ def _drawable(values: Array) -> Array:
 
 
 def _together(curves: Curves) -> Figure:
-    figure, axes = panels("Activations and their slopes", "Gradients are multiplied by the slope at each layer.", [1, 1], list(curves))
+    figure, axes = panels(
+        "Activations and their slopes", "Gradients are multiplied by the slope at each layer.", [1, 1], list(curves)
+    )
     for each, (key, name) in zip(axes, {"value": "f(x)", "slope": "slope f'(x)"}.items(), strict=True):
         for index, curve in enumerate(curves.values()):
             each.plot(curve["x"], _drawable(curve[key]), **line_style(index))
@@ -31,21 +30,17 @@ def _together(curves: Curves) -> Figure:
 
 
 def _gallery(curves: Curves) -> Figure:
-    rows = math.ceil(len(curves) / 5)
-    height = 1.4 + 1.8 * rows
-    figure = titled("Activations and their slopes", "f(x) in blue and its slope in orange, against x.", height)
-    spec = figure.add_gridspec(rows, 5, left=0.05, right=0.98, top=1 - 1.15 / height, bottom=0.4 / height, hspace=0.55, wspace=0.3)
-    for place, (label, curve) in enumerate(curves.items()):
-        axes = figure.add_subplot(spec[place], title=shorten(label, 20))
-        axes.plot(curve["x"], _drawable(curve["slope"]), color=colour(1), linewidth=1.2)
-        axes.plot(curve["x"], _drawable(curve["value"]), color=colour(0))
-        axes.locator_params(nbins=3)
-        axes.tick_params(labelsize=9)
+    figure, axes = small_multiples(
+        "Activations and their slopes", "f(x) in blue and its slope in orange, against x.", list(curves)
+    )
+    for each, curve in zip(axes, curves.values(), strict=True):
+        each.plot(curve["x"], _drawable(curve["slope"]), color=colour(1), linewidth=1.2)
+        each.plot(curve["x"], _drawable(curve["value"]), color=colour(0))
     return figure
 
 
 def _softmax(about: Mapping[str, Any], curve: Mapping[str, Array]) -> Figure:
-    classes = np.arange(len(about["x"]))
+    classes = list(range(len(about["x"])))
     subtitle = "Logits " + ", ".join(f"{logit:g}" for logit in about["x"][:12])
     figure, (varied, fixed) = panels("Softmax", subtitle, [3, 2], [f"class {index}" for index in classes[:14]])
     for index in classes[:14]:
@@ -63,7 +58,7 @@ def _softmax(about: Mapping[str, Any], curve: Mapping[str, Array]) -> Figure:
 def gallery_figures(activations: Sequence[Mapping[str, Any]], curves: Curves) -> dict[str, Drawing]:
     found: dict[str, Drawing] = {}
     if plain := {label: curve for label, curve in curves.items() if "value" in curve}:
-        found["activations"] = partial(_together if len(plain) <= _TOGETHER else _gallery, plain)
+        found["activations"] = partial(_together if len(plain) <= TOGETHER else _gallery, plain)
     for about in activations:
         if about["label"] not in plain:
             found["softmax"] = partial(_softmax, about, curves[about["label"]])

@@ -43,7 +43,15 @@ def grid(record: Record, index: int, quantities: tuple[str, ...]) -> Figure:
             marks.append((low / (low - high), 0.0, "center"))
         for share, value, side in marks:
             rules.append([(left + 0.84 * share, base), (left + 0.84 * share, base - 0.03)])
-            axes.text(left + 0.84 * share, base - 0.05, sentences.edge(histogram, value), ha=side, va="top", fontsize=10, color=GREY)
+            axes.text(
+                left + 0.84 * share,
+                base - 0.05,
+                sentences.edge(histogram, value),
+                ha=side,
+                va="top",
+                fontsize=10,
+                color=GREY,
+            )
     colours = ["#999999" if each.quantity == "input" else sentences.colour(index) for each in shown]
     axes.add_collection(PolyCollection(shapes, facecolors=colours, linewidths=0), autolim=False)
     axes.add_collection(LineCollection(rules, colors=GREY, linewidths=0.8), autolim=False)

@@ -51,7 +51,9 @@ def curves(record: Record) -> Figure:
     key, *others = record.sweep.axes
     groups: dict[str, list[Row]] = {}
     for row in record.sweep.rows:
-        groups.setdefault(" ".join([row["stack"], *(f"{name}={show_value(row[name])}" for name in others)]), []).append(row)
+        groups.setdefault(" ".join([row["stack"], *(f"{name}={show_value(row[name])}" for name in others)]), []).append(
+            row
+        )
     subtitle = sentences.setting(record) + (f"; the first {_MAX_CURVES} curves" if len(groups) > _MAX_CURVES else "")
     marker = Line2D([], [], color="black", marker="o", linestyle="", label="healthy")
     figure, axes = panels(f"Sweep over {key}", subtitle, [1, 1, 1], list(groups), [marker])
@@ -70,7 +72,9 @@ def curves(record: Record) -> Figure:
 def _edges(centres: Array, settings: dict[str, Any]) -> Array:
     points = np.log(centres) if "scale" in settings else centres
     middles = (points[1:] + points[:-1]) / 2 if len(points) > 1 else points + 0.5
-    edges = np.r_[2 * points[0] - middles[0], middles[: len(points) - 1], 2 * points[-1] - middles[-1] + (len(points) == 1)]
+    edges = np.r_[
+        2 * points[0] - middles[0], middles[: len(points) - 1], 2 * points[-1] - middles[-1] + (len(points) == 1)
+    ]
     return np.exp(edges) if "scale" in settings else edges
 
 
@@ -80,7 +84,9 @@ def phase_diagram(record: Record, label: str) -> Figure:
     rows = [row for row in record.sweep.rows if row["stack"] == label]
     (x, x_settings), (y, y_settings) = _positions(columns), _positions(lines)
     critical = np.array(record.sweep.critical.get(label, [])).reshape(-1, 2)[:, :: 1 if across == "gain" else -1]
-    keys = [Line2D([], [], color="black", markerfacecolor="white", marker="o", markersize=5, linestyle="", label="healthy")]
+    keys = [
+        Line2D([], [], color="black", markerfacecolor="white", marker="o", markersize=5, linestyle="", label="healthy")
+    ]
     keys += [Line2D([], [], color="black", label="theory: the edge of chaos")] if len(critical) else []
     figure, axes = panels(f"{sentences.shorten(label, 40)}: phase diagram", sentences.setting(record), [1, 1], (), keys)
 
@@ -98,8 +104,20 @@ def phase_diagram(record: Record, label: str) -> Figure:
     for each, (name, look) in zip(axes, looks.items(), strict=True):
         each.grid(False)
         ticks = [tick for size in (0, 3, 10, 30, 100, 1000) for tick in {-size, size} if size <= reach]
-        figure.colorbar(each.pcolormesh(*edges, grid(name), **look), ax=each, format="{x:g}", ticks=None if name == "corr" else ticks).minorticks_off()
-        each.scatter(np.sort(x)[healthy_x], np.sort(y)[healthy_y], s=16 if len(rows) < 500 else 4, c="white", edgecolors="black", linewidths=0.6)
+        figure.colorbar(
+            each.pcolormesh(*edges, grid(name), **look),
+            ax=each,
+            format="{x:g}",
+            ticks=None if name == "corr" else ticks,
+        ).minorticks_off()
+        each.scatter(
+            np.sort(x)[healthy_x],
+            np.sort(y)[healthy_y],
+            s=16 if len(rows) < 500 else 4,
+            c="white",
+            edgecolors="black",
+            linewidths=0.6,
+        )
         each.plot(*critical.T, color="black")
         _configure(each, "x", across, x_settings)
         _configure(each, "y", up, y_settings)

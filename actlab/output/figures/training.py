@@ -21,8 +21,12 @@ def _trained(record: Record) -> list[tuple[int, str, Training]]:
 
 
 def curves(record: Record) -> Figure:
-    labels = [f"{sentences.shorten(label, 24)}, rate {training.learning_rate:g}" for _, label, training in _trained(record)]
-    figure, axes = panels("Training", f"{sentences.setting(record, batch=False)}; bands span all seeds", [1, 1, 1], labels)
+    labels = [
+        f"{sentences.shorten(label, 24)}, rate {training.learning_rate:g}" for _, label, training in _trained(record)
+    ]
+    figure, axes = panels(
+        "Training", f"{sentences.setting(record, batch=False)}; bands span all seeds", [1, 1, 1], labels
+    )
     names = {"loss": "training loss (log scale)", "accuracy": "held-out accuracy", "dead": "dead units"}
     for each, (column, name) in zip(axes, names.items(), strict=True):
         for index, _, training in _trained(record):
@@ -49,8 +53,10 @@ def _grid(title: str, subtitle: str, count: int, across: str, up: str) -> tuple[
     figure = titled(title, subtitle, height)
     left = 0.08 + 0.15 * max(0, columns - count)
     margins = {"left": left, "right": 1.06 - left, "top": 1 - 1.15 / height, "bottom": 0.65 / height}
-    spec = figure.add_gridspec(rows, min(columns, count), hspace=0.45, wspace=0.25, **margins)
-    axes = [figure.add_subplot(spec[place], xlabel=across, ylabel="" if place % columns else up) for place in range(count)]
+    spec = figure.add_gridspec(rows, min(columns, count), hspace=0.45, wspace=0.33, **margins)
+    axes = [
+        figure.add_subplot(spec[place], xlabel=across, ylabel="" if place % columns else up) for place in range(count)
+    ]
     for each in axes:
         each.locator_params(nbins=4)
     return figure, iter(axes)
@@ -66,7 +72,8 @@ def regions(record: Record) -> Figure:
         palette = np.array([to_rgb(sentences.colour(index)) for index in range(max(answers.max(), classes.max()) + 1)])
         shades = np.vstack([0.7 + 0.3 * palette, [1, 1, 1]])  # the last, at -1, is for no answer
         each.imshow(shades[answers], extent=found["extent"], origin="lower", aspect="auto", interpolation="nearest")
-        each.scatter(*np.array(found["points"]).T, c=palette[classes], s=12, linewidths=0)
+        x, y = np.array(found["points"]).T
+        each.scatter(x, y, c=palette[classes], s=12, linewidths=0)
         accuracy = training.curves["accuracy"][0, -1]
         each.set_title(f"{sentences.shorten(label, 20)}: {'diverged' if np.isnan(accuracy) else f'{accuracy:.0%}'}")
         each.grid(False)

@@ -1,0 +1,1 @@
+"""Measuring a real PyTorch model. Nothing else imports PyTorch."""
