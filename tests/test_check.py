@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 from dataclasses import replace
 from pathlib import Path
 
@@ -80,6 +81,13 @@ def test_real_changes_fail(calm, keys, cause):
     result = actlab.check("c.yaml", **keys)
     assert not result.passed and cause in repr(result)
     assert os.listdir(BASELINE.parent) == ["c.json"]
+
+
+def test_the_command_that_accepts_a_change_does(calm, cli):
+    flags = ["--activations", "tanh(b * x)", "--param", "b=2", "--no-gradients", "--baselines", "elsewhere"]
+    command = cli("check", "c.yaml", *flags, code=1).stdout.partition("To accept: actlab ")[2]
+    cli(*shlex.split(command))
+    assert cli("check", "c.yaml", *flags).stdout.startswith("PASS")
 
 
 def test_json_and_markdown(calm, cli):

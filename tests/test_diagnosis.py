@@ -23,6 +23,7 @@ def test_healthy_predicts_training():
         ("sigmoid", {}, {"collapsed_inputs", "vanishing_gradients"}),
         ("relu", {}, {"vanishing_signal", "vanishing_gradients"}),
         ("relu:he", {"gain": 2}, {"exploding_signal", "exploding_gradients"}),
+        ("relu:he", {"dropout": 0.5, "gain": 0.5**0.5}, {"collapsed_inputs"}),
         ("tanh", {"gain": 10}, {"saturated", "exploding_gradients"}),
         ("relu:he", {"bias_mean": -4, "depth": 1, "batch": 100}, {"dead_units", "saturated"}),
     ],
@@ -57,6 +58,7 @@ def test_xavier_relu_points_to_he():
         ["x * sigmoid(b * x)", "--param", "b=1.7", "--norm", "rms", "--bias-std", "5"],
         ["--", "-sigmoid(x)"],
         ["softmax"],
+        ["tanh", "--dropout", "0.3"],
     ],
 )
 def test_the_next_command_can_be_pasted_and_helps(cli, arguments):

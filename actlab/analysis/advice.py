@@ -58,7 +58,7 @@ def command(verb: str, stacks: list[str], keys: StackKeys) -> str:
     return shlex.join(["actlab", verb, *names, *flags_for(keys)])
 
 
-def next_command(entry: Entry, keys: StackKeys, stack: Stack, undefined: bool, tuned: bool) -> str:
+def next_command(entry: Entry, keys: StackKeys, stack: Stack, undefined: bool, needs_skips: bool) -> str:
     """The same architecture with better weights; or, where weights can't help, with skips."""
     name, activation = entry.activation, stack.activation
     if not isinstance(name, str):
@@ -66,7 +66,7 @@ def next_command(entry: Entry, keys: StackKeys, stack: Stack, undefined: bool, t
     if undefined:
         return command("show", [name], StackKeys(params=keys.params))
     fresh = replace(keys, **{key: getattr(StackKeys, key) for key in _WEIGHT_KEYS})
-    if tuned or not activation.elementwise:
+    if needs_skips or not activation.elementwise:
         return command("compare", [name], replace(fresh, residual=round(stack.depth**-0.5, 3), norm="layer"))
     kept = stack.weight_std(stack.depth - 1) * stack.fans[-2] ** 0.5
     rectifier = is_homogeneous(activation) and abs(activation.slope(np.array([-1.0, 1.0])) ** 2 @ (1, 1) - 1) < 0.01

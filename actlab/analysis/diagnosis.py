@@ -12,6 +12,7 @@ from actlab.wide import Array, Wide, format_number, power_of_ten
 
 SHRINK, GROW = -4.5, 5.0  # decades that a variance may fall or rise from end to end
 MIN_SIGNAL_SHARE = 0.01
+MIN_UNDROPPED = 0.001
 _HARMLESS = ("saturated", "dead_units")  # many stacks train with these
 
 # The smallest normal number and the largest number of each format.
@@ -35,6 +36,7 @@ class Context:
     flat_by_design: float  # the share of entries that this activation leaves saturated when all is well
     next: str
     endings: Sequence[Ending] = ()
+    drowned_at: int | None = None
 
 
 def _show(layers: Layers, column: str, layer: int) -> str:
@@ -65,7 +67,9 @@ def _signal(layers: Layers, context: Context, reached: int) -> Iterator[Symptom]
             yield "vanishing_signal", _onset(low), f"The variance falls {change}"
         if high[-1]:
             yield "exploding_signal", _onset(high), f"The variance grows {change}"
-    if context.batch > 1:
+    if context.drowned_at is not None:
+        yield "collapsed_inputs", context.drowned_at, "Dropout's noise makes up over 99.9% of the variance."
+    elif context.batch > 1:
         share = layers["signal_var"].log10()[:reached] - log_var
         merged = ~(share > math.log10(MIN_SIGNAL_SHARE))
         if merged[-1]:
@@ -137,15 +141,22 @@ def leaves_range(layers: Layers) -> dict[str, dict[str, int | None]]:
     return found
 
 
+def _log10_undropped(stack: Stack) -> Array:
+    """At each layer, the share of the variance that isn't dropout's noise, which signal_var takes for signal."""
+    return np.cumsum([not stack.skip(layer) for layer in range(stack.depth)]) * math.log10(1 - stack.dropout)
+
+
+def drowned_at(stack: Stack) -> int | None:
+    """The layer from which dropout's noise is all but the whole variance."""
+    if not stack.dropout or not (drowned := _log10_undropped(stack) < math.log10(MIN_UNDROPPED)).any():
+        return None
+    return int(drowned.argmax())
+
+
 def caveats(stack: Stack, batch: int) -> list[str]:
     """What the verdict can't see in this stack."""
     notes = []
-    kept = (
-        sum(not stack.skip(layer) for layer in range(stack.depth)) * math.log10(1 - stack.dropout)
-        if stack.dropout
-        else 0
-    )
-    if kept < -1:
+    if stack.dropout and (kept := _log10_undropped(stack)[-1]) < -1:
         notes.append(
             f"Dropout's noise counts in signal_var here: about {format_number(power_of_ten(kept), 2)} of the last "
             "layer's variance can come from the input. Use less dropout, or skips."

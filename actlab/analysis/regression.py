@@ -82,7 +82,7 @@ def hold(seeds: Columns, tolerances: Mapping[str, Array], population: Columns | 
 def _stack_changes(label: str, old: StackBaseline, new: Columns) -> Iterator[Change]:
     depth, was = len(new["var"].mantissa), int(old.layers[-1]) + 1
     if depth != was:
-        yield Change(label, f"has {depth} layers, and the baseline has {was}")
+        yield Change(label, f"has {depth} layers, not {was}")
     kept = old.layers < depth
     layers = old.layers[kept]
     before = {column: held.values[kept] for column, held in old.columns.items()}

@@ -1,5 +1,6 @@
 """`check`: a config's numbers against its baseline, and against its own `expect` list."""
 
+import json
 import os
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,7 +28,7 @@ _POPULATION = 32  # seeds from which a chaotic stack's spread is taken
 
 @dataclass(frozen=True, repr=False)
 class CheckResult:
-    """True if every config passed, so `assert actlab.check(...)` is a test that explains its failure."""
+    """True if every config passed. As text, it explains each failure."""
 
     configs: tuple[ConfigCheck, ...]
 
@@ -168,7 +169,9 @@ def _accepting(config: Config, folder: Path | None, keys: Mapping[str, Any]) -> 
         return "call actlab.check with update=True"
     words = ["actlab", "check", config.origin, "--update"]
     words += [] if folder == DEFAULT_BASELINES else ["--baselines", str(folder)]
-    return shlex.join(words) + (" (with the same overrides)" if keys else "")
+    for key, value in keys.items():
+        words += [f"--{key.replace('_', '-')}", value if isinstance(value, str) else json.dumps(value, default=str)]
+    return shlex.join(words)
 
 
 def check(

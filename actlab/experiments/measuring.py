@@ -89,6 +89,7 @@ def judge(
         advice.flat_by_design(stack.activation),
         next_command,
         measured.endings,
+        diagnosis.drowned_at(stack),
     )
     healthy, findings = diagnosis.diagnose(layers, context)
     notes = diagnosis.theory_notes(layers, stack.widths, len(request.seeds)) + diagnosis.caveats(stack, request.batch)
@@ -119,7 +120,8 @@ def measure(
     def result(entry: Entry, stack: Stack, measured: Measurement) -> StackResult:
         keys = config.keys_of(entry)
         undefined = any(ending.kind == "undefined" for ending in measured.endings)
-        command = advice.next_command(entry, keys, stack, undefined, tuned="tuned" in entry.label)
+        needs_skips = entry.label.endswith(":tuned") or diagnosis.drowned_at(stack) is not None
+        command = advice.next_command(entry, keys, stack, undefined, needs_skips)
         judged = judge(stack, measured, request, meanfield.predict(stack) if theory else {}, command)
         return replace(judged, description=_describe(keys, stack, request))
 

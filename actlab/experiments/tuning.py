@@ -95,6 +95,7 @@ def _failure(stack: Stack, result: StackResult | None) -> str:
     if result is None or any(each.kind == "undefined" for each in result.findings):
         cause = "The activation has no usable slope, or no value, over the inputs that it would meet."
     remedy = "Try a wider or shallower stack" + (", a larger batch" if stack.norm == "batch" else "")
+    remedy += ", less dropout" if stack.dropout else ""
     return (
         f"Found nothing that keeps this stack alive. {cause} {remedy}{'' if stack.residual else ', or --residual 1'}."
     )

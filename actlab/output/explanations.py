@@ -13,7 +13,7 @@ from actlab.wide import format_number
 if TYPE_CHECKING:
     from actlab.output.console import Screen
 
-_MAX_LISTED = 6
+_MAX_LISTED = 5
 
 
 def headline(check: ConfigCheck) -> str:
@@ -36,31 +36,28 @@ def headline(check: ConfigCheck) -> str:
     return "; ".join(parts) or "it runs, and has no expectations"
 
 
-def _place(name: str, place: Mapping[str, Any], column: str | None) -> str:
+def _place(name: str, place: Mapping[str, Any]) -> str:
     old, new = ("empty" if place[key] is None else format_number(place[key], 7) for key in ("old", "new"))
-    tolerance = place["tolerance"]
-    allowed = f"{tolerance:.0e} of its spread" if column == "mean" else f"{tolerance:.0e} in log10"
-    return f"{name} at layer {place['layer']}: {old} -> {new} (allowed {allowed}, by {place['held_by']})"
+    return f"{name} at layer {place['layer']}: {old} -> {new} ({place['held_by']} allows {place['tolerance']:.0e})"
 
 
 def _capped(items: Sequence[Any]) -> tuple[Sequence[Any], list[str]]:
     return items[:_MAX_LISTED], [f"and {len(items) - _MAX_LISTED} more"] if len(items) > _MAX_LISTED else []
 
 
-def _leading(changes: Sequence[Change]) -> list[Change]:
-    """With many changes, each stack's first tells the story."""
-    firsts = {change.stack: change for change in reversed(changes)}
-    return list(changes) if len(changes) <= _MAX_LISTED else [each for each in changes if firsts[each.stack] is each]
-
-
 def details(check: ConfigCheck) -> Iterator[tuple[int, str]]:
-    """Why the check failed, as lines with their depth of indentation."""
-    changes, more = _capped(_leading(check.changes))
-    for change in changes:
-        yield 0, f"{change.stack}: {change.summary}"
-        for name, place in change.places.items():
-            if name == "first" or place != change.places["first"]:
-                yield 1, _place(name, place, change.column)
+    """Why the check failed, as lines with their depth of indentation. A stack's first column tells its story."""
+    by_stack: dict[str, list[Change]] = {}
+    for change in check.changes:
+        by_stack.setdefault(change.stack, []).append(change)
+    stacks, more = _capped(list(by_stack.values()))
+    for changes in stacks:
+        told = next((change for change in changes if change.places), changes[0])
+        others = [
+            f"{each.column} at {each.moved}" if each.column else each.summary for each in changes if each is not told
+        ]
+        yield 0, f"{told.stack}: {'; '.join([told.summary, *others])}"
+        yield from ((1, _place(name, place)) for name, place in told.places.items())
     unmet, more_unmet = _capped(check.unmet)
     yield from ((0, line) for line in (*more, *unmet, *more_unmet))
     if check.changes:

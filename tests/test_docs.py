@@ -1,0 +1,77 @@
+"""The docs' examples run, and nothing public goes undocumented."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import typer
+
+import actlab
+from actlab.cli.commands import app
+from actlab.config.keys import RunKeys, StackKeys, TrainKeys, names
+from actlab.network.activations import CATALOGUE
+from actlab.network.initializers import PRESETS
+from actlab.results import FINDING_KINDS, HISTOGRAM_COLUMNS, LAYER_COLUMNS, TRAINING_COLUMNS
+from support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TEXT = {page: page.read_text(encoding="utf-8") for page in PAGES}
+EVERYTHING = "\n".join(TEXT.values())
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", TEXT[page], re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if re.search("```(console|python|yaml)", TEXT[page])], ids=lambda page: page.name
+)
+def test_examples_run(page, cli):
+    if "import torch" in TEXT[page]:
+        pytest.importorskip("torch")
+    shutil.copytree(ROOT / "configs", "configs")
+    for block in blocks(page, "console"):
+        for line, shown in re.findall(r"^\$ actlab (.*)\n((?:(?!\$ ).*\n)*)", block, re.MULTILINE):
+            command, _, target = line.partition(" > ")
+            printed = cli(*shlex.split(command)).stdout
+            assert set(shown.splitlines()) - {"..."} <= set(printed.splitlines())
+            if target:
+                Path(target).write_text(printed, encoding="utf-8")
+    for block in blocks(page, "yaml"):
+        if "activations:" in block:
+            Path("example.yaml").write_text(block)
+            assert actlab.run("example.yaml").unmet == ()
+    Path("example.py").write_text("\n".join(blocks(page, "python")))
+    subprocess.run([sys.executable, "example.py"], check=True)
+
+
+def test_every_name_is_documented():
+    public = [name for name in actlab.__all__ if name != "__version__"]
+    keys = [*names(StackKeys), *names(RunKeys), *names(TrainKeys)]
+    builtins = [each.name for each in (*CATALOGUE, *PRESETS)]
+    wanted = [*public, *keys, *builtins, *FINDING_KINDS, *LAYER_COLUMNS, *HISTOGRAM_COLUMNS, *TRAINING_COLUMNS]
+    assert [name for name in wanted if not re.search(rf"`(actlab\.)?{name}[`(]", EVERYTHING)] == []
+
+
+def test_every_command_and_flag_is_documented():
+    keys = {"activations", "expect", "train", *names(StackKeys), *names(RunKeys), *names(TrainKeys)}
+    for name, command in typer.main.get_command(app).commands.items():
+        assert f"actlab {name}" in EVERYTHING
+        flags = [each.opts[0] for each in command.params if each.name not in keys and each.opts[0].startswith("--")]
+        assert [flag for flag in flags if flag not in EVERYTHING] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_named_configs_exist(page):
+    links = [page.parent / link for link in re.findall(r"\]\(([^)#]+)", TEXT[page])]
+    configs = [ROOT / path for path in re.findall(r"configs/[\w/.-]+\.yaml", TEXT[page])]
+    assert [path for path in links + configs if not path.exists()] == []
+
+
+def test_ci_runs_the_readmes_test_command():
+    (command,) = re.findall(r"^.*pytest$", TEXT[ROOT / "README.md"], re.MULTILINE)
+    assert command in (ROOT / ".ci" / "run").read_text().splitlines()
