@@ -11,10 +11,12 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 ACTLAB = [sys.executable, "-m", "actlab"]
@@ -123,6 +125,12 @@ def row(case, alone):
     return cells
 
 
+def bare_products():
+    """Two stacks, four seeds and a hundred layers, on all of BLAS's threads."""
+    inputs, matrix, out = np.ones((1000, 500)), np.ones((500, 500)), np.empty((1000, 500))
+    return timeit.timeit(lambda: np.matmul(inputs, matrix, out), number=800)
+
+
 def training_row():
     ours = best([*ACTLAB, "train", "sigmoid", "tanh", "relu:he", "--no-plots"])
     pictured = best([*ACTLAB, "train", "sigmoid", "tanh", "relu:he"])
@@ -150,5 +158,7 @@ if __name__ == "__main__":
     for case in CASES:
         if any(word in case.name for word in given.words):
             print("|", " | ".join(row(case, given.alone)), "|", flush=True)
+    if any(word in "products" for word in given.words):
+        print(f"The bare matrix products of the case with batch 1000 and 4 seeds take {bare_products():.2f} s.")
     if any(word in "train" for word in given.words) and not given.alone:
         print("|", " | ".join(training_row()), "|")

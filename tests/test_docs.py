@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import typer
+from support import ROOT
 
 import actlab
 from actlab.cli.commands import app
@@ -16,7 +17,6 @@ from actlab.config.keys import RunKeys, StackKeys, TrainKeys, names
 from actlab.network.activations import CATALOGUE
 from actlab.network.initializers import PRESETS
 from actlab.results import FINDING_KINDS, HISTOGRAM_COLUMNS, LAYER_COLUMNS, TRAINING_COLUMNS
-from support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TEXT = {page: page.read_text(encoding="utf-8") for page in PAGES}

@@ -146,6 +146,15 @@ def test_a_seeds_numbers_depend_on_nothing_else(init, monkeypatch):
     assert numbers(crowd, 3) == numbers(alone, 0)
 
 
+def test_a_product_shared_between_cores_is_the_same_product():
+    keys = {"depth": 3, "width": 400, "batch": 1100, "seeds": 1}
+    assert numbers(actlab.compare("tanh", workers=1, **keys)["tanh"]) == numbers(
+        actlab.compare("tanh", workers=2, **keys)["tanh"]
+    )
+    rows, matrix = (np.random.default_rng(0).normal(size=(2, count, 400)) for count in (1100, 400))
+    assert np.allclose(weights.Dense(matrix).transpose(rows, None), rows @ matrix.mT)
+
+
 def test_statistics_match_their_definitions():
     stack = build_stack("relu", init="xavier_uniform", depth=1, width=10)
     x = draw("normal", [0], (100, 10), "inputs")[0]

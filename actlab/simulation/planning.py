@@ -141,4 +141,5 @@ def plan(stacks: Sequence[Stack], request: Request, workers: int) -> Plan:
     cuts = [_cut(group, request, workers) for group in groups]
     workers = min(workers, room_for(tables, max(size for _, size in cuts), "width or batch"))
     processes = long and any(group.step < _FREES_THE_INTERPRETER for group in groups) and all(map(is_portable, stacks))
-    return Plan([task for tasks, _ in cuts for task in tasks], workers, processes)
+    tasks = [task for tasks, _ in cuts for task in tasks]
+    return Plan([replace(task, cores=max(1, workers // len(tasks))) for task in tasks], workers, processes)

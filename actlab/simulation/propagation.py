@@ -1,7 +1,7 @@
 """Both passes through stacks that share their draws, for a few seeds at once."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -16,6 +16,7 @@ from actlab.simulation.draws import UNIFORM_LIMIT, Draws, choose, draw
 from actlab.simulation.scaled import Scaled
 from actlab.simulation.statistics import Sheet, forward_statistics, gradient_statistics
 from actlab.simulation.weights import Weights, draw_weights, weight_scale
+from actlab.simulation.workers import Tick, spare_cores
 from actlab.wide import Wide
 
 Samples = dict[tuple[str, int | None], list[Scaled]]  # by quantity and layer: some seeds' values
@@ -36,6 +37,7 @@ class Task:
     sampled_layers: frozenset[int] = frozenset()  # where values are kept for histograms...
     sampled_seeds: range = range(0)  # ...and for which seeds
     nudge: int = 0  # if not 0, picks a pattern of rounding errors to add at each layer
+    cores: int = 1  # more than 1 where there are fewer tasks than cores
 
 
 @dataclass(frozen=True)
@@ -137,7 +139,7 @@ class _Pass:
         return Outcome(columns, self.samples, list(self.endings.values()))
 
 
-def propagate(task: Task, tick: Callable[[int], None]) -> list[Outcome]:
+def propagate(task: Task, tick: Tick) -> list[Outcome]:
     """Run a task. `tick` hears how many (stack, seed) pairs passed each layer, and may raise to stop it."""
     first = task.stacks[0]
     draws = Draws(task.seeds, first.depth)
@@ -147,12 +149,12 @@ def propagate(task: Task, tick: Callable[[int], None]) -> list[Outcome]:
     def advance(running: list[_Pass], segment: range, measure: bool, remember: bool) -> None:
         for index in segment:
             if running := [each for each in running if each.alive]:
-                weights = draw_weights(first, task.engine, draws, index, task.batch)
+                weights = draw_weights(first, task.engine, draws, index, task.batch, spread)
                 for each in running:
                     each.forward(index, weights, measure, remember)
             tick(pairs)
 
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), spare_cores(task.cores) as spread:
         passes = [_Pass(task, stack, draws) for stack in task.stacks]
         checkpoints = []
         for segment in segments:

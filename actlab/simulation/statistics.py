@@ -62,7 +62,7 @@ def signal_statistics(h: Scaled, z: Scaled, is_constant: Callable[[Array], Any])
     if batch == 1:
         mean, variance = _moments(h.values)
     else:
-        unit_means = h.values.sum(axis=-2, keepdims=True) / batch
+        unit_means = np.ones((1, batch)) @ h.values / batch
         centred = (h.values - unit_means).reshape(*h.values.shape[:-2], -1)
         within = np.vecdot(centred, centred) / (batch * units)
         mean, between = _moments(unit_means)

@@ -4,6 +4,7 @@ Inputs are rows here, so each formula is the transpose of the one in docs/method
 """
 
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
@@ -15,6 +16,9 @@ from actlab.network.stack import Stack
 from actlab.simulation.draws import LAWS, Draws
 from actlab.wide import Array
 
+Spread = Callable[..., Iterable[Any]]  # `map`, or a pool's
+
+_BLOCK_ROWS, _BLOCK_MATRIX = 512, 2**15
 _ROUNDING = 1e-8  # a direction that holds less of any input than this is rounding noise
 
 
@@ -61,12 +65,23 @@ class Dense:
     """An explicit matrix, (..., fan_in, fan_out)."""
 
     matrix: Array
+    spread: Spread = map
+
+    def _product(self, rows: Array, matrix: Array) -> Array:
+        """A large product goes in blocks of rows that spare cores can share. Its shape alone sets them."""
+        if rows.shape[-2] <= _BLOCK_ROWS or matrix.shape[-2] * matrix.shape[-1] < _BLOCK_MATRIX:
+            return rows @ matrix
+        blocks = math.ceil(rows.shape[-2] / _BLOCK_ROWS)
+        out = np.empty((*np.broadcast_shapes(rows.shape[:-2], matrix.shape[:-2]), rows.shape[-2], matrix.shape[-1]))
+        parts, outs = (np.array_split(array, blocks, axis=-2) for array in (rows, out))
+        list(self.spread(np.matmul, parts, [matrix] * blocks, outs))
+        return out
 
     def apply(self, inputs: Array, remember: bool) -> tuple[Array, Any]:
-        return inputs @ self.matrix, None
+        return self._product(inputs, self.matrix), None
 
     def transpose(self, gradient: Array, memory: Any) -> Array:
-        return gradient @ self.matrix.mT
+        return self._product(gradient, self.matrix.mT)
 
 
 @dataclass
@@ -149,10 +164,10 @@ def is_implicit(stack: Stack, engine: str, batch: int, fan_in: int, fan_out: int
     return engine == "implicit" and (stack.initializer.distribution == "normal" or 2 * batch <= max(fan_in, fan_out))
 
 
-def draw_weights(stack: Stack, engine: str, draws: Draws, layer: int, batch: int) -> Weights:
+def draw_weights(stack: Stack, engine: str, draws: Draws, layer: int, batch: int, spread: Spread) -> Weights:
     fans = stack.fans[layer], stack.widths[layer]
     if not is_implicit(stack, engine, batch, *fans):
-        return Dense(draw_matrix(stack, draws, layer))
+        return Dense(draw_matrix(stack, draws, layer), spread)
     kind = ImplicitNormal if stack.initializer.distribution == "normal" else ImplicitOrthogonal
     return kind(draws, layer, batch, *fans)
 

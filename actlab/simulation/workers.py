@@ -57,6 +57,18 @@ def one_blas_thread() -> Iterator[None]:
                 _limit.close()
 
 
+@contextmanager
+def spare_cores(cores: int) -> Iterator[Callable[..., Any]]:
+    """A `map` that runs on this many cores."""
+    if cores == 1:
+        yield map
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(cores, initializer=np.seterr, initargs=("ignore",)) as pool:
+        yield pool.map
+
+
 def run_tasks(
     work: Callable[[T, Tick], R],
     tasks: Sequence[T],
