@@ -130,7 +130,7 @@ class Sweep:
 
 def with_logarithms(columns: Mapping[str, Wide]) -> dict[str, Wide]:
     """Add the log10 columns. A true zero has no logarithm, so its cell is empty."""
-    logs = {f"log10_{name}": columns[name].log10() for name in SPREAD}
+    logs = {f"log10_{name}": columns[name].log10() for name in SPREAD if f"log10_{name}" not in columns}
     return {**columns, **{name: Wide.of(np.where(np.isinf(log), np.nan, log)) for name, log in logs.items()}}
 
 

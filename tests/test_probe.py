@@ -120,6 +120,11 @@ def test_a_probe_saves_and_loads(here):
     assert actlab.load("o").layers == result.layers and len(result.layers) == 2
 
 
+def test_a_softmax_head_is_not_a_vanishing_signal():
+    result = actlab.probe(nn.Sequential(mlp(nn.Tanh, 3), nn.Linear(256, 1000), nn.Softmax(-1)), inputs())
+    assert result.layers[-1]["var"] < 1e-6 and result.healthy
+
+
 def test_a_model_that_gives_nan_has_a_finding():
     model = mlp(nn.Tanh, 3)
     model[1][0].weight.data[0, 0] = float("nan")

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import actlab
@@ -83,6 +83,7 @@ def attempt(function, *args, **keywords):
 
 @settings(max_examples=EXAMPLES)
 @given(configs)
+@example({"activations": ["sqrt(where(x, 0, x))", "x * 1e200"], "depth": 1, "width": 1, "seeds": 1})
 def test_any_config(config):
     if result := attempt(actlab.run, config):
         cells = [cell for row in result.layers + result.seeds + result.histograms for cell in row.values()]
@@ -91,6 +92,32 @@ def test_any_config(config):
         assert all(stack.has("mean") or stack.healthy is False for stack in result.stacks)
         json.dumps(manifest_of(result), allow_nan=False)
         show_result(Screen(quiet=True), result)
+
+
+@settings(max_examples=EXAMPLES // 6)
+@given(configs, st.sampled_from(["run", "train", "sweep", "tune"]))
+def test_any_experiment_can_be_shown_saved_and_loaded(tmp_path_factory, config, kind):
+    more = {
+        "train": {"train": {"epochs": 1, "batch_size": 400}},
+        "sweep": {"sweep": {"gain": [0, 1], "bias_std": [0, 1]}},
+    }
+    keys = {key: value for key, value in config.items() if key != "activations"}
+    if kind == "tune":
+        result = attempt(actlab.tune, config["activations"][0], **keys)
+    else:
+        result = attempt(actlab.run, config | more.get(kind, {}))
+    if result:
+        show_result(Screen(quiet=True), result)
+        saved = result.save(tmp_path_factory.mktemp("any") / "result")
+        assert actlab.load(saved).layers == result.layers
+
+
+@settings(max_examples=EXAMPLES // 3)
+@given(configs)
+def test_any_config_passes_its_own_baseline(tmp_path_factory, config):
+    folder = tmp_path_factory.mktemp("baselines")
+    if attempt(actlab.check, config, baselines=folder, update=True):
+        assert actlab.check(config, baselines=folder)
 
 
 @settings(max_examples=EXAMPLES)

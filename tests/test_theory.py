@@ -95,6 +95,6 @@ def test_critical_points(name):
         assert point.stable == (row.get("kind", "stable") == "stable"), row
 
 
-@pytest.mark.parametrize(("name", "bias_std"), [("softplus", 0), ("softplus", 0.5), ("relu", 0.1)])
+@pytest.mark.parametrize(("name", "bias_std"), [("softplus", 0), ("softplus", 0.5), ("relu", 0.1), ("1e200 * x", 0)])
 def test_some_have_no_critical_point(name, bias_std):
     assert critical_point(parse_activation(name), bias_std) is None

@@ -68,6 +68,11 @@ def test_tuned_as_an_initialiser_saves_its_numbers(here):
     assert "tuned" not in (here / "o/config.yaml").read_text() and actlab.run("o/config.yaml").healthy
 
 
+def test_gain_multiplies_a_tuned_stack_and_replaced_keys_are_named():
+    result = actlab.compare("gelu:tuned", gain=2, bias_mean=1, **SIZE)
+    assert result.config["activations"][0]["gain"] == 2 and "tuning set bias_mean to 0" in result.notes[0]
+
+
 def emitted(name, **keys):
     pytest.importorskip("torch")
     result, code = actlab.tune(name, **keys), {}

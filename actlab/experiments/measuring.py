@@ -9,6 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from actlab.analysis import advice, diagnosis
 from actlab.config.building import Builder
 from actlab.config.entries import Entry, show_value
@@ -76,6 +78,7 @@ def _describe(keys: StackKeys, stack: Stack, request: Request) -> dict[str, Any]
     }
 
 
+@np.errstate(all="ignore")
 def judge(
     stack: Stack, measured: Measurement, request: Request, predicted: Mapping[str, Wide], next_command: str = ""
 ) -> StackResult:
@@ -107,6 +110,7 @@ def judge(
     )
 
 
+@np.errstate(all="ignore")
 def measure(
     config: Config,
     stacks: Sequence[Stack],

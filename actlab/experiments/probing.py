@@ -10,8 +10,10 @@ from actlab.config.model import default_layers
 from actlab.errors import ActlabError
 from actlab.experiments.measuring import versions
 from actlab.experiments.result import Result
-from actlab.network.formulas import is_reserved, parse_activation
+from actlab.network.formulas import find_builtin, parse_activation
 from actlab.results import StackResult, summarize
+
+_OUTPUT_KINDS = ("Softmax", "LogSoftmax", "Softmin", "Sigmoid", "LogSigmoid")
 
 
 def probe(
@@ -51,10 +53,9 @@ def probe(
     seen = observe(model, inputs, watch, keys.gradients, shown, keys.bins, keys.seed)
     depth, width = len(seen.modules), max(set(seen.widths), key=seen.widths.count)
     kind = max(sorted(set(seen.kinds)), key=seen.kinds.count)
-    known = (
-        parse_activation(kind) if is_reserved(kind) and kind.lower() not in ("x", "pi", "exp", "log", "abs") else None
-    )
-    named = known.builtin.name if known and known.builtin and known.elementwise else "relu"
+    builtin = find_builtin(kind)
+    known = parse_activation(kind) if builtin else None
+    named = builtin.name if builtin and not builtin.pullback else "relu"
     command = advice.command("tune", [named], StackKeys(depth=depth, width=min(width, 4096)))
     layers = summarize(seen.columns, {})
     context = diagnosis.Context(
@@ -64,7 +65,10 @@ def probe(
         command,
         seen.endings,
     )
-    healthy, findings = diagnosis.diagnose(layers, context)
+    # Probabilities are small by design, so an output activation is measured but not judged.
+    has_head = seen.kinds[-1] in _OUTPUT_KINDS and seen.kinds.count(seen.kinds[-1]) == 1 < depth
+    hidden = {name: column[: depth - has_head] for name, column in layers.items()}
+    healthy, findings = diagnosis.diagnose(hidden, context)
     description = {
         "formula": ", ".join(dict.fromkeys(seen.kinds)),
         "depth": depth,

@@ -72,12 +72,12 @@ def tune_stacks(built: Prepared, workers: int) -> Prepared:
     entries, stacks = list(config.entries), list(built.stacks)
     for index, entry in enumerate(entries):
         if is_tuned(config.keys_of(entry)):
-            from actlab.experiments.tuning import search
+            from actlab.experiments.tuning import resolve
 
             with located(entry.label):
-                answer = search(built.builder, entry, workers)
-            entries[index], stacks[index] = answer.entry, built.builder.stack(answer.entry)
-            notes += [] if answer.healthy else [f"{entry.label}: {' '.join(answer.explanation)}"]
+                entries[index], remarks = resolve(built.builder, entry, workers)
+                stacks[index] = built.builder.stack(entries[index])
+            notes += [f"{entry.label}: {remark}" for remark in remarks]
     if is_tuned(config.shared):  # every stack now has an initialiser of its own
         config = replace(config, shared=replace(config.shared, init="orthogonal"))
     return Prepared(replace(config, entries=tuple(entries)), built.builder, stacks, tuple(notes))

@@ -74,6 +74,7 @@ def _compute(todo: dict[Stack, int], request: Request, means: Means) -> Generato
         yield from run_tasks(run_batch, batches, workers, all(map(is_portable, todo)), 0, None)
 
 
+@np.errstate(all="ignore")
 def _critical_line(config: Config, builder: Builder, index: int) -> list[list[float]]:
     """[gain, other key] along the theory's edge of chaos, for a plain stack swept over gain and one more."""
     axes = dict(config.sweep or {})

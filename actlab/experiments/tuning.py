@@ -101,6 +101,7 @@ def _failure(stack: Stack, result: StackResult | None) -> str:
     )
 
 
+@np.errstate(all="ignore")
 def search(builder: Builder, entry: Entry, workers: int) -> Answer:
     """The smallest change under which the simulated stack is well inside what `healthy` allows."""
     keys, stack, said = builder.config.keys_of(entry), builder.stack(entry), []
@@ -120,13 +121,12 @@ def search(builder: Builder, entry: Entry, workers: int) -> Answer:
     # Dropout's noise would pass for signal, so the search runs without it.
     quiet = _with(entry, dropout=0.0)
     least, entry, change, outcome = math.inf, _apply(quiet, stack, Proposal(1.0))[0], "", None
-    with np.errstate(all="ignore"):
-        for candidate, words in _candidates(quiet, keys, builder.stack(quiet)):
-            result = trial(candidate)
-            if (load := strain(result.layers) + (0 if result.healthy else 1e6)) < least:
-                least, entry, change, outcome = load, candidate, words, result
-            if load <= 1:
-                break
+    for candidate, words in _candidates(quiet, keys, builder.stack(quiet)):
+        result = trial(candidate)
+        if (load := strain(result.layers) + (0 if result.healthy else 1e6)) < least:
+            least, entry, change, outcome = load, candidate, words, result
+        if load <= 1:
+            break
     entry = _with(entry, dropout=keys.dropout)
     if keys.dropout and outcome:
         entry = _with(entry, gain=_short(builder.config.keys_of(entry).gain * math.sqrt(1 - keys.dropout)))
@@ -135,6 +135,18 @@ def search(builder: Builder, entry: Entry, workers: int) -> Answer:
     if not (outcome and outcome.healthy):
         return Answer(entry, False, [_failure(stack, outcome)])
     return Answer(entry, True, [*said, f"Use {change}." if change else "The weights need no change."])
+
+
+def resolve(builder: Builder, entry: Entry, workers: int) -> tuple[Entry, list[str]]:
+    """A `tuned` entry in plain numbers, with its own gain on top as for any initialiser; and what to tell the user."""
+    answer = search(builder, entry, workers)
+    given, found = (builder.config.keys_of(each) for each in (entry, answer.entry))
+    remarks = [
+        f"tuning set {key} to {getattr(found, key)}, in place of {getattr(given, key)}."
+        for key in ("bias_mean", "bias_std", *_STANDARD_INPUTS)
+        if getattr(given, key) not in (getattr(StackKeys, key), getattr(found, key))
+    ]
+    return _with(answer.entry, gain=given.gain * found.gain), remarks + ([] if answer.healthy else answer.explanation)
 
 
 def _critical_sentence(point: Critical | None, bias_std: float) -> str:
@@ -169,6 +181,7 @@ def _as_entry(keys: StackKeys, entry: Entry) -> dict[str, Any]:
     return {"activation": entry.to_dict()["activation"], "label": entry.label, **plain}
 
 
+@np.errstate(all="ignore")
 def run_tuning(config: Config, means: Means) -> Result:
     """The search, and then the stack before and after, on other seeds than the search used."""
     (given,) = config.entries

@@ -30,6 +30,10 @@ _BUILTINS = {syntax.squash(name): entry for entry in CATALOGUE for name in (entr
 _NAMES = [name for entry in CATALOGUE for name in (entry.name, *entry.aliases)]
 
 
+def find_builtin(name: str) -> Builtin | None:
+    return _BUILTINS.get(syntax.squash(name))
+
+
 def is_reserved(name: str) -> bool:
     """Whether a formula already gives this name a meaning."""
     return name.lower() in ("x", "pi", *FUNCTIONS) or syntax.squash(name) in _BUILTINS
@@ -81,7 +85,7 @@ class _Reader:
             if keywords or len(args) != len(operation.partials):
                 raise ActlabError(f"{name} takes {len(operation.partials)} argument(s), with no names")
             return self.apply(operation, args, tree)
-        builtin = _BUILTINS.get(syntax.squash(name))
+        builtin = find_builtin(name)
         if builtin is None:
             raise unknown("function", name, [*_NAMES, *FUNCTIONS])
         if builtin.pullback:
@@ -149,7 +153,7 @@ def _read_activation(text: str, reader: _Reader) -> Activation:
     tree = syntax.parse(text, _BUILTINS)
     if call := syntax.split_call(tree):
         name, args, keywords = call
-        if builtin := _BUILTINS.get(syntax.squash(name)):
+        if builtin := find_builtin(name):
             first = reader.read(args[0]) if args else None
             if first is X or not isinstance(first, Node):
                 return from_builtin(builtin, reader.arguments(builtin, args[first is X :], keywords))

@@ -19,7 +19,7 @@ from actlab.output import tables
 from actlab.output.folder import FORMAT, MANIFEST, read_manifest
 from actlab.results import (
     LAYER_COLUMNS,
-    MEASURED,
+    SEED_COLUMNS,
     SWEEP_COLUMNS,
     TRAINING_COLUMNS,
     Finding,
@@ -131,7 +131,7 @@ def _read_stacks(manifest: Mapping[str, Any], read: Callable[[str], bytes]) -> I
             summary["engine"],
             summary["description"],
             {name: tables.read_wide(own["layers.csv"][name]) for name in LAYER_COLUMNS},
-            {name: tables.read_wide(own["seeds.csv"][name]).reshape(manifest["seeds"], -1) for name in MEASURED},
+            {name: tables.read_wide(own["seeds.csv"][name]).reshape(manifest["seeds"], -1) for name in SEED_COLUMNS},
             _histograms(own["histograms.csv"]),
             summary["healthy"],
             tuple(Finding(**finding) for finding in summary["findings"]),

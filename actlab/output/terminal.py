@@ -86,7 +86,7 @@ def _diagnosis(screen: Screen, stack: StackResult, index: int, brief: bool) -> N
         for remark in sentences.remarks(stack):
             screen.paragraph(remark, indent=2)
     for command in dict.fromkeys(finding.next for finding in stack.findings):
-        screen.line("  Try: ", (command, "cyan"))
+        screen.command("  Try: ", command)
 
 
 def _training(screen: Screen, record: Record) -> None:

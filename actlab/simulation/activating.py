@@ -25,9 +25,13 @@ def _raises(function: Callable[[Array], Any], x: Array, **events: Any) -> bool:
     return False
 
 
-def _inspect(activation: Activation, argument: Array, result: Array, faults: Faults) -> Array:
+def _inspect(
+    activation: Activation, argument: Array, result: Array, faults: Faults, truly_zero: Array | None = None
+) -> Array:
     """Record the seeds whose result is infinite, undefined or a false zero, and zero them."""
     peaks = np.abs(result).max(axis=(-2, -1))
+    if truly_zero is not None:
+        peaks[truly_zero & (peaks == 0)] = 1
     for index in np.flatnonzero(~np.isfinite(peaks) | (peaks < _SMALLEST)).tolist():
         x = argument[index]
         if not np.isfinite(peaks[index]):
@@ -81,4 +85,5 @@ def pull_back(activation: Activation, argument: Array, gradient: Scaled, faults:
     out = Scaled(activation.pull_back(argument, gradient.values), gradient.exponent)
     if out.in_range():
         return out
-    return Scaled(_inspect(activation, argument, out.values, faults), out.exponent).balanced()
+    was_zero = ~gradient.values.any(axis=(-2, -1))
+    return Scaled(_inspect(activation, argument, out.values, faults, was_zero), out.exponent).balanced()

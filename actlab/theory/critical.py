@@ -5,7 +5,8 @@ There chi = gain^2 E f'(z)^2 is 1, with z at the fixed point q = gain^2 E f(z)^2
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -61,31 +62,39 @@ def _at(activation: Activation, q: float) -> Critical:
 
 def _at_zero(activation: Activation) -> Critical | None:
     """Without biases, 0 is a fixed point if f(0) = 0. It is stable if small variances shrink towards it."""
-    tiny = moments(activation, 0.0, 1e-24)
-    if not 1e-9 < tiny.slope2 < 1e9 or tiny.square > 1e-20 * tiny.slope2:
+    slope2 = float((activation.slope(np.array([-1e-13, 1e-13])) ** 2).mean())
+    if not 1e-9 < slope2 < 1e9 or not abs(activation.value(np.zeros(1))[0]) < 1e-15:
         return None
-    growth = (moments(activation, 0.0, q).square / (q * tiny.slope2) - 1 for q in (1e-6, 1e-4, 1e-2, 1.0))
-    return Critical(tiny.slope2**-0.5, 0.0, next((each < 0 for each in growth if abs(each) > 1e-9), True), 1.0)
+    for q in (1e-6, 1e-4, 1e-2, 1.0):
+        with suppress(Unresolved):
+            if abs(growth := moments(activation, 0.0, q).square / (q * slope2) - 1) > 1e-9:
+                return Critical(slope2**-0.5, 0.0, growth < 0, 1.0)
+    return Critical(slope2**-0.5, 0.0, True, 1.0)
 
 
+def _homogeneous(activation: Activation, bias_std: float) -> Critical | None:
+    """Every variance is a fixed point at one gain, and any bias makes it grow without end."""
+    slope2 = float((activation.slope(np.array([-1.0, 1.0])) ** 2).mean())
+    return Critical(slope2**-0.5, None, True, 1.0) if 0 < slope2 < math.inf and not bias_std else None
+
+
+def _roots(activation: Activation, bias_std: float) -> Iterator[Critical]:
+    def gap(q: float) -> float:
+        return _bias_var(activation, q) - bias_std**2
+
+    gaps = [(q, value - bias_std**2) for q, value in _curve(activation) if abs(value - bias_std**2) > 1e-9 * q]
+    for (low, before), (high, after) in itertools.pairwise(gaps):
+        if before * after < 0:
+            with suppress(ArithmeticError):
+                yield _at(activation, bisect(gap, low, high))
+
+
+@np.errstate(all="ignore")
 def critical_point(activation: Activation, bias_std: float) -> Critical | None:
     """A stable critical point if there is one, else an unstable one, else None."""
     if not activation.elementwise:
         return None
-    with np.errstate(all="ignore"):
-        if is_homogeneous(activation):  # any bias makes the variance grow without end
-            slope2 = moments(activation, 0.0, 1.0).slope2
-            return Critical(slope2**-0.5, None, True, 1.0) if slope2 and not bias_std else None
-        found: list[Critical | None] = []
-        try:
-            found += [] if bias_std else [_at_zero(activation)]
-        except Unresolved:  # cancellation hides f near 0, but its slope there is still known
-            origin = np.zeros(1)
-            if activation.value(origin)[0] == 0 and (slope := abs(float(activation.slope(origin)[0]))):
-                found.append(Critical(1 / slope, 0.0, moments(activation, 0.0, 1e-2).square < 1e-2 * slope**2, 1.0))
-        gaps = [(q, value - bias_std**2) for q, value in _curve(activation) if abs(value - bias_std**2) > 1e-9 * q]
-        for (low, before), (high, after) in itertools.pairwise(gaps):
-            if before * after < 0:
-                root = bisect(lambda q: _bias_var(activation, q) - bias_std**2, low, high)
-                found += [_at(activation, root)] if math.isfinite(_bias_var(activation, root)) else []
+    if is_homogeneous(activation):
+        return _homogeneous(activation, bias_std)
+    found = [None if bias_std else _at_zero(activation), *_roots(activation, bias_std)]
     return max(filter(None, found), key=lambda point: point.stable, default=None)

@@ -15,7 +15,7 @@ import torch
 from torch import nn
 
 from actlab.errors import ActlabError, unknown
-from actlab.network.formulas import is_reserved
+from actlab.network.formulas import find_builtin
 from actlab.network.properties import SATURATED_BELOW
 from actlab.wide import Array
 
@@ -41,7 +41,7 @@ def _is_activation(module: Any) -> bool:
     if any(kind.__module__ == "torch.nn.modules.activation" for kind in type(module).__mro__):
         return True
     own = not any(kind.__module__.startswith("torch.") for kind in type(module).__mro__[:-2])
-    return own and next(module.parameters(), None) is None and (name.endswith("Activation") or is_reserved(name))
+    return own and next(module.parameters(), None) is None and (name.endswith("Activation") or bool(find_builtin(name)))
 
 
 def watched_modules(model: Any, watch: Any) -> dict[Any, str]:
