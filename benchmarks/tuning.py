@@ -3,6 +3,7 @@
     python benchmarks/tuning.py [--depth 100] [ACTIVATION ...]
 
 Width 64, standardised inputs, a fifth held out, Adam, batch 64, 10 epochs, the median of 3 seeds.
+The rate is 3e-4 at depth 100, and otherwise the one that `tune` gives.
 """
 
 import argparse
@@ -29,7 +30,7 @@ MODULES = {
     "mish": nn.Mish,
     "softsign": nn.Softsign,
 }
-DKS_NAMES = {"gelu": "gelu_exact", "silu": "swish", "relu": "leaky_relu"}
+DKS_NAMES = {"gelu": "gelu_exact", "relu": "leaky_relu"}
 WIDTH = 64
 
 
@@ -91,14 +92,14 @@ def row(name, depth, peers):
     torch.set_num_threads(1)
     result, code = actlab.tune(name, depth=depth, width=WIDTH, workers=1), {}
     exec(result.to_torch(), code)
-    rate, digits = result.tuning["learning_rate"], load_digits(return_X_y=True)
+    rate, digits = 3e-4 if depth == 100 else result.tuning["learning_rate"], load_digits(return_X_y=True)
 
     def median(build, data):
         return f"{statistics.median(accuracy(build, data, rate, seed) for seed in range(3)):.1%}"
 
     cells = [median(code["build"], digits), median(code["build"], spirals())]
     if peers:
-        has_dks = importlib.util.find_spec("dks") and name != "mish"  # dks has no Mish
+        has_dks = importlib.util.find_spec("dks") and name not in ("silu", "mish")  # its PyTorch side has neither
         cells += [median(torch_init(name, depth), digits), median(dks(name, depth), digits) if has_dks else "-"]
     return f"| {name} | {' | '.join(cells)} |"
 

@@ -70,7 +70,8 @@ def test_tuned_as_an_initialiser_saves_its_numbers(here):
 
 def test_gain_multiplies_a_tuned_stack_and_replaced_keys_are_named():
     result = actlab.compare("gelu:tuned", gain=2, bias_mean=1, **SIZE)
-    assert result.config["activations"][0]["gain"] == 2 and "tuning set bias_mean to 0" in result.notes[0]
+    assert result.config["activations"][0]["gain"] == 2 * actlab.tune("gelu", **SIZE).tuning["stack"]["gain"]
+    assert "tuning set bias_mean to 0" in result.notes[0]
 
 
 def emitted(name, **keys):
@@ -114,7 +115,7 @@ def test_the_emitted_network_is_the_tuned_stack(name, keys):
 
 def test_the_emitted_activation_is_accurate_in_bfloat16():
     result, code = emitted("sigmoid", **SIZE)
-    x = code["torch"].linspace(-2, 2, 101).bfloat16()
+    x = code["torch"].linspace(-8, 8, 101).bfloat16()
     found = code["Activation"]()(x)
     exact = parse_activation(result.tuning["stack"]["activation"]).value(x.double().numpy())
     assert found.dtype == x.dtype and found.double().numpy() == pytest.approx(exact, rel=0.005, abs=1e-4)

@@ -64,11 +64,15 @@ def _rescaled(activation: Activation, rescaling: Rescaling) -> dict[str, Any]:
 
 def _apply(entry: Entry, stack: Stack, proposal: Proposal) -> tuple[Entry, str]:
     """The entry under a proposal, and what changed, in words."""
-    entry = _with(entry, init=INIT, gain=_short(proposal.gain), bias_mean=0.0, bias_std=proposal.bias_std)
+    gain = _short(proposal.gain * proposal.stretch)
+    entry = _with(entry, init=INIT, gain=gain, bias_mean=0.0, bias_std=proposal.bias_std)
+    change = f"orthogonal weights with a gain of {gain:.5g}"
     if proposal.rescaling:
-        change = "orthogonal weights, and the activation rescaled to be as nonlinear as this depth allows"
-        return replace(entry, **_rescaled(stack.activation, proposal.rescaling)), change
-    change = f"orthogonal weights with a gain of {proposal.gain:.5g}"
+        b = proposal.rescaling.b / (proposal.stretch if stack.norm == "none" else 1)  # a norm undoes it by itself
+        rescaled = _rescaled(stack.activation, replace(proposal.rescaling, b=b))
+        return replace(
+            entry, **rescaled
+        ), f"{change}, and the activation rescaled to be as nonlinear as this depth allows"
     if proposal.leak:
         name = "prelu" if stack.activation.builtin and stack.activation.builtin.learned else "leaky_relu"
         leaky = replace(entry, activation=f"{name}(alpha={proposal.leak})", derivative=None)
@@ -200,7 +204,10 @@ def run_tuning(config: Config, means: Means) -> Result:
     healthy, explanation = answer.healthy and results[1].healthy is True, list(answer.explanation)
     if answer.healthy and not healthy:
         explanation = [_failure(after, results[1])]
-    point, rates = critical_point(before.activation, before.bias_std), learning_rates(after.depth)
+    stretch = (
+        1.0 if after.activation.builtin or after.activation.source == before.activation.source else max(1.0, after.gain)
+    )
+    point, rates = critical_point(before.activation, before.bias_std), learning_rates(after.depth, stretch)
     explanation.insert(0, _critical_sentence(point, before.bias_std))
     if healthy:
         explanation.append(

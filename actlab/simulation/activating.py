@@ -85,5 +85,5 @@ def pull_back(activation: Activation, argument: Array, gradient: Scaled, faults:
     out = Scaled(activation.pull_back(argument, gradient.values), gradient.exponent)
     if out.in_range():
         return out
-    was_zero = ~gradient.values.any(axis=(-2, -1))
+    was_zero = np.logical_not(gradient.values.any(axis=(-2, -1)))
     return Scaled(_inspect(activation, argument, out.values, faults, was_zero), out.exponent).balanced()

@@ -17,6 +17,7 @@ INIT = "orthogonal(mode=fan_in)"  # keeps every direction's length, also where a
 # These were chosen by training stacks of depth 100 and width 64 on digits and spirals.
 _BENDS = (1.5, 1.15, 1.03)  # how much the whole stack's nonlinearity may multiply the gradient's variance
 _PULL = 5  # the variance map's slope is under 1 by this many times a layer's bend
+_LAYERS_PER_STRETCH, _MAX_STRETCH = 25, 4
 _LEAKY_COSINES = (0.8, 0.4)
 
 
@@ -28,6 +29,12 @@ class Proposal:
     bias_std: float = 0.0
     rescaling: Rescaling | None = None
     leak: float | None = None
+    stretch: float = 1.0  # the weights are this much larger again, and the activation's input that much smaller
+
+
+def _stretch(stack: Stack) -> float:
+    """A step moves every layer, so a deep stack needs small ones. Larger weights get that from ordinary rates."""
+    return 1.0 if stack.residual else float(min(max(stack.depth // _LAYERS_PER_STRETCH, 1), _MAX_STRETCH))
 
 
 def _is_rectifier(stack: Stack) -> bool:
@@ -70,7 +77,7 @@ def proposals(stack: Stack) -> Iterator[Proposal]:
     for total in _BENDS:
         bend = min(total ** (1 / stack.depth) - 1, 0.1)
         if found := rescale(stack.activation, bend, 1 - _PULL * bend):
-            yield Proposal(1.0, rescaling=replace(found, a=found.a * scale, d=found.d * scale))
+            yield Proposal(1.0, rescaling=replace(found, a=found.a * scale, d=found.d * scale), stretch=_stretch(stack))
     yield Proposal(scale / (stack.activation.slope(np.linspace(-2, 2, 100)) ** 2).mean() ** 0.5)
 
 
@@ -80,6 +87,7 @@ def needs_standard_inputs(stack: Stack) -> bool:
     return not (signal.square and abs(signal.size()) <= 2 and signal.mean**2 < 0.5 * signal.square)
 
 
-def learning_rates(depth: int) -> dict[str, float]:
-    """Rates to start from. One step moves every layer, so they fall with depth."""
-    return {"adam": float(f"{min(0.003, 0.03 / depth):.1g}"), "sgd": float(f"{min(0.02, 0.1 / depth):.1g}")}
+def learning_rates(depth: int, stretch: float) -> dict[str, float]:
+    """Rates to start from. They fall with depth, and rise with the weights' size."""
+    rates = {"adam": min(0.003, 0.01 * stretch / depth), "sgd": min(0.02, 0.05 * stretch**2 / depth)}
+    return {optimizer: float(f"{rate:.1g}") for optimizer, rate in rates.items()}
