@@ -90,6 +90,12 @@ def test_the_command_that_accepts_a_change_does(calm, cli):
     assert cli("check", "c.yaml", *flags).stdout.startswith("PASS")
 
 
+def test_a_flag_cant_excuse_an_expectation():
+    config = {"activations": ["tanh"], "expect": [{"stack": "tanh", "layer": 100, "var": [0, 0]}]}
+    with pytest.raises(actlab.ActlabError, match="no layer 100"):
+        actlab.check(config, no_baseline=True, depth=5)
+
+
 def test_json_and_markdown(calm, cli):
     (config,) = json.loads(cli("check", "c.yaml", "--gain", 2, "--json", code=1).stdout)["configs"]
     assert config["passed"] is False and config["changes"][0]["places"]["first"]["held_by"] == "rounding"

@@ -192,7 +192,7 @@ def _formula_names(entries: tuple[Entry, ...], shared: StackKeys) -> list[str]:
     return [word for word in dict.fromkeys(words) if not is_reserved(word)]
 
 
-def _parse(raw: Any, flags: Mapping[str, Any], path: Path | None) -> Config:
+def _parse(raw: Any, flags: Mapping[str, Any], path: Path | None, strict: bool) -> Config:
     if isinstance(raw, Mapping) and (misplaced := set(map(values.key_name, raw)) & set(names(TrainKeys))):
         raise ActlabError(f"{min(misplaced)!r} belongs in the `train` section")
     from_file = values.mapping(raw, _TOP_KEYS, "key", **_SYNONYMS)
@@ -231,14 +231,16 @@ def _parse(raw: Any, flags: Mapping[str, Any], path: Path | None) -> Config:
     config = Config(entries, shared, run, (), sweep, train, str(path or ""))
     config = _check_layers(config, lenient=reshaped and "at_layers" not in flags)
     expect = None if "sweep" in flags and "expect" not in flags else given.get("expect")
-    return replace(config, expect=_parse_expect(expect, config, lenient=reshaped and "expect" not in flags))
+    return replace(
+        config, expect=_parse_expect(expect, config, lenient=reshaped and "expect" not in flags and not strict)
+    )
 
 
-def load_config(source: Source, flags: Mapping[str, Any] | None = None) -> Config:
-    """A YAML file or a mapping, with `flags` over it."""
+def load_config(source: Source, flags: Mapping[str, Any] | None = None, strict: bool = False) -> Config:
+    """A YAML file or a mapping, with `flags` over it. If `strict`, flags never excuse an expectation."""
     if not isinstance(source, str | os.PathLike):
-        return _parse(source, flags or {}, None)
+        return _parse(source, flags or {}, None, strict)
     from actlab.config.reader import read_yaml
 
     with located(source):
-        return _parse(read_yaml(Path(source)), flags or {}, Path(source))
+        return _parse(read_yaml(Path(source)), flags or {}, Path(source), strict)

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from actlab.analysis import regression
 from actlab.analysis.expectations import unmet
 from actlab.checks import CHECKED, Baseline, ConfigCheck, StackBaseline
@@ -84,7 +86,7 @@ def _subjects(sources: Sequence[Source], keys: Mapping[str, Any], folder: Path |
     """Read every config and baseline, so that bad input is refused before any work."""
     subjects: dict[str, _Subject] = {}
     for source in _expand(sources):
-        config = load_config(source, keys)
+        config = load_config(source, keys, strict=True)
         stem = file_name(config.name)
         if twin := subjects.get(stem.casefold()):
             first, second = (each.origin or "a mapping" for each in (twin.config, config))
@@ -142,7 +144,7 @@ def _check_one(subject: _Subject, update: bool, accept: str, means: Means) -> tu
         differences = regression.differences(old.config, settings)
         changes = regression.changes(old.stacks, now)
         if not update or not (changes or differences):
-            present = [each.values.mantissa == each.values.mantissa for each in held]
+            present = [~np.isnan(each.values.mantissa) for each in held]
             return replace(
                 outcome,
                 numbers=sum(int(mask.sum()) for mask in present),

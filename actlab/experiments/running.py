@@ -72,7 +72,7 @@ def tune_stacks(built: Prepared, workers: int) -> Prepared:
     entries, stacks = list(config.entries), list(built.stacks)
     for index, entry in enumerate(entries):
         if is_tuned(config.keys_of(entry)):
-            from actlab.experiments.tuning import resolve
+            from actlab.experiments.searching import resolve
 
             with located(entry.label):
                 entries[index], remarks = resolve(built.builder, entry, workers)
