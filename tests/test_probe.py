@@ -87,6 +87,7 @@ def test_a_model_without_activation_modules():
 @pytest.mark.parametrize("fails", [False, True])
 def test_the_model_is_left_as_it_was(fails):
     model = nn.Sequential(nn.ReLU(True), nn.Linear(4, 4), nn.BatchNorm1d(4), nn.PReLU(4), nn.Dropout(), nn.Linear(4, 2))
+    model.insert(4, nn.Sequential(model[1], model[2], model[3]))  # each of these is now registered twice
     model[3].eval()
     model[1].bias.requires_grad_(False)
     model[3].register_forward_hook(lambda *_: None)

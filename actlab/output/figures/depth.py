@@ -81,6 +81,7 @@ def against_depth(record: Record, column: str) -> Figure:
         figure, axes = small_multiples(title, subtitle, shown)
         for index, each in enumerate(axes):
             _draw(each, record, column, 0, depth, only=index)
+            each.set_xlim(-0.05 * depth, 1.05 * depth)  # so that a curve that ends early is seen to
         return figure
     views = [("all layers", 0, depth)]
     if depth > 2 * _CLOSE_UP and column == "grad_var":

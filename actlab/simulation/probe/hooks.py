@@ -5,7 +5,7 @@ gradient that float32 would flush to zero is still measured.
 """
 
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
@@ -132,6 +132,25 @@ class _Recorder:
         return given.copy_(output + tap) if given is not None and getattr(module, "inplace", False) else output + tap
 
 
+@contextmanager
+def _on_copies(model: Any, dtype: Any) -> Iterator[None]:
+    """Give each module copies of its parameters and buffers, and afterwards every attribute as it was.
+
+    torch.func.functional_call would leave a module that is registered twice holding the copies.
+    """
+    saved = [(vars(module), dict(vars(module))) for module in model.modules()]
+    copies = {id(each): _copied(each, dtype) for each in (*model.parameters(), *model.buffers())}
+    try:
+        for attributes, _ in saved:
+            for kind in ("_parameters", "_buffers"):
+                attributes[kind] = {name: copies.get(id(each)) for name, each in attributes[kind].items()}
+        yield
+    finally:
+        for attributes, before in saved:
+            attributes.clear()
+            attributes.update(before)
+
+
 def record_calls(
     model: Any, inputs: Any, names: Mapping[Any, str], gradients: bool, seed: int, dtype: Any
 ) -> list[Call]:
@@ -143,18 +162,11 @@ def record_calls(
         for module in names:
             scope.enter_context(module.register_forward_pre_hook(recorder.before))
             scope.enter_context(module.register_forward_hook(recorder.after))
-        state = {name: _copied(each, dtype) for name, each in (*model.named_parameters(), *model.named_buffers())}
+        scope.enter_context(_on_copies(model, dtype))
         keywords = {key: _copied(each, dtype) for key, each in inputs.items()} if isinstance(inputs, Mapping) else {}
-        args = (
-            ()
-            if keywords
-            else tuple(_copied(each, dtype) for each in (inputs if isinstance(inputs, tuple) else [inputs]))
-        )
-        outputs = [
-            each
-            for each in float_tensors(torch.func.functional_call(model, state, args, keywords))
-            if each.requires_grad
-        ]
+        positional = () if keywords else inputs if isinstance(inputs, tuple) else (inputs,)
+        result = model(*(_copied(each, dtype) for each in positional), **keywords)
+        outputs = [each for each in float_tensors(result) if each.requires_grad]
         if gradients and outputs and recorder.calls:
             noise = [torch.randn_like(output) for output in outputs]
             found = torch.autograd.grad(outputs, [call.tap for call in recorder.calls], noise, allow_unused=True)
