@@ -68,7 +68,7 @@ def next_command(entry: Entry, keys: StackKeys, stack: Stack, undefined: bool, n
     fresh = replace(keys, **{key: getattr(StackKeys, key) for key in _WEIGHT_KEYS})
     if needs_skips or not activation.elementwise:
         return command("compare", [name], replace(fresh, residual=round(stack.depth**-0.5, 3), norm="layer"))
-    kept = stack.weight_std(stack.depth - 1) * stack.fans[-2] ** 0.5
+    kept = stack.amplification(stack.depth - 1)
     rectifier = is_homogeneous(activation) and abs(activation.slope(np.array([-1.0, 1.0])) ** 2 @ (1, 1) - 1) < 0.01
     he_would_help = rectifier and keys.norm == "none" and not keys.residual and abs(kept**2 - 2) > 0.02
     return command("compare", [f"{name}:{init}" for init in (("he", "tuned") if he_would_help else ("tuned",))], fresh)

@@ -43,19 +43,23 @@ def versions() -> dict[str, str]:
     }
 
 
-def fingerprint(config: Config, builder: Builder, *more: Any) -> str | None:
+def fingerprint(config: Config, builder: Builder) -> str | None:
     """Equal for two runs of one config on the same data. A Python callable can't be compared."""
     if not all(isinstance(entry.activation, str) for entry in config.entries):
         return None
     data = [dataset.checksum() for dataset in builder.datasets.values()]
     plain = map_data_paths(config.to_dict(), lambda path: "")
-    return hashlib.sha256(json.dumps([plain, data, *more]).encode()).hexdigest()[:16]
+    return hashlib.sha256(json.dumps([plain, data]).encode()).hexdigest()[:16]
 
 
 def request_of(config: Config, histograms: bool = True) -> Request:
     run = config.run
     shown = config.shown_layers() if histograms else ()
     return Request(run.batch, config.seed_numbers, run.gradients, run.engine, shown, run.bins)
+
+
+def describe_widths(widths: Sequence[int]) -> int | str:
+    return widths[0] if len(set(widths)) == 1 else f"{widths[0]} to {widths[-1]}"
 
 
 def _describe(keys: StackKeys, stack: Stack, request: Request) -> dict[str, Any]:
@@ -70,7 +74,7 @@ def _describe(keys: StackKeys, stack: Stack, request: Request) -> dict[str, Any]
         "init": parse_initializer(keys.init, keys.params)[0],
         "weight_variance": last if first == last else f"{first} first, {last} last",
         "depth": stack.depth,
-        "width": stack.widths[0] if len(set(stack.widths)) == 1 else f"{stack.widths[0]} to {stack.widths[-1]}",
+        "width": describe_widths(stack.widths),
         "blocks": {
             key: show_value(getattr(keys, key)) for key in blocks if getattr(keys, key) != getattr(StackKeys, key)
         },

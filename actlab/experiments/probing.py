@@ -8,7 +8,7 @@ from actlab.analysis import advice, diagnosis
 from actlab.config.keys import RunKeys, StackKeys, parse_keys
 from actlab.config.model import default_layers
 from actlab.errors import ActlabError
-from actlab.experiments.measuring import versions
+from actlab.experiments.measuring import describe_widths, versions
 from actlab.experiments.result import Result
 from actlab.network.formulas import find_builtin, parse_activation
 from actlab.results import StackResult, summarize
@@ -72,7 +72,7 @@ def probe(
     description = {
         "formula": ", ".join(dict.fromkeys(seen.kinds)),
         "depth": depth,
-        "width": width if len(set(seen.widths)) == 1 else f"{seen.widths[0]} to {seen.widths[-1]}",
+        "width": describe_widths(seen.widths),
         "modules": seen.modules,
         "histogram_seeds": 1,
     }

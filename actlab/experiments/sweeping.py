@@ -90,8 +90,8 @@ def _critical_line(config: Config, builder: Builder, index: int) -> list[list[fl
     for _, point, entry in replace(config, entries=config.entries[index : index + 1], sweep=along).points():
         stack = builder.stack(entry)
         plain = stack.norm == "none" and not (stack.residual or stack.dropout or stack.bias_mean)
-        bias_std = math.hypot(stack.bias_std, stack.bias_limit(stack.depth - 1) / math.sqrt(3))
-        scale = stack.weight_std(stack.depth - 1) * math.sqrt(stack.fans[-2])
+        bias_std = math.sqrt(stack.bias_var(stack.depth - 1))
+        scale = stack.amplification(stack.depth - 1)
         if plain and scale and (critical := critical_point(stack.activation, bias_std)) and critical.stable:
             line.append([critical.gain / scale, point[key]])
     return line

@@ -67,6 +67,13 @@ class Stack:
         """The half-width of the initialiser's own uniform biases, which add to the normal ones."""
         return 1 / math.sqrt(self.fans[layer]) if self.initializer.uniform_bias else 0.0
 
+    def amplification(self, layer: int) -> float:
+        """sqrt(Var W x fan_in): the factor by which the layer's weights scale a signal."""
+        return self.weight_std(layer) * math.sqrt(self.fans[layer])
+
+    def bias_var(self, layer: int) -> float:
+        return self.bias_std**2 + self.bias_limit(layer) ** 2 / 3
+
     def skip(self, layer: int) -> float:
         """The branch's weight beside the skip connection; 0 where the layer has no skip."""
         return self.residual if self.fans[layer] == self.widths[layer] else 0.0

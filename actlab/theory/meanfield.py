@@ -96,11 +96,10 @@ def _log2(value: float) -> float:
 
 
 def _step(stack: Stack, layer: int, h: Signal, with_gap: bool) -> Step:
-    std = stack.weight_std(layer)
-    z = Signal(0.0, h.square, h.d, h.power).times(std * math.sqrt(stack.fans[layer]))
-    if (bias_var := stack.bias_std**2 + stack.bias_limit(layer) ** 2 / 3) or stack.bias_mean:
+    z = Signal(0.0, h.square, h.d, h.power).times(stack.amplification(layer))
+    if (bias_var := stack.bias_var(layer)) or stack.bias_mean:
         z = z.plus(Signal(stack.bias_mean, bias_var, 0.0))
-    log2_chi = 2 * _log2(std) + math.log2(stack.widths[layer] / (1 - stack.dropout))
+    log2_chi = 2 * _log2(stack.weight_std(layer)) + math.log2(stack.widths[layer] / (1 - stack.dropout))
     if stack.norm != "none":
         z = z._replace(mean=0.0) if stack.norm == "layer" else z
         total = Signal(0.0, z.square, 0.0, z.power).plus(Signal(0.0, NORM_EPSILON, 0.0))
