@@ -36,6 +36,16 @@ def test_slope_matches_finite_differences(text):
         assert activation.slope(X) == pytest.approx(numeric, rel=1e-6, abs=1e-7)
 
 
+@pytest.mark.parametrize("text", [*(each.name for each in CATALOGUE if each.slope_from_value), "elu(2)"])
+def test_a_slope_taken_from_the_value_keeps_its_digits(text):
+    activation = parse_activation(text)
+    sizes = np.concatenate([np.geomspace(1e-250, 1e150, 400), np.linspace(0, 800, 8001)])
+    x = np.array([sizes, -sizes])
+    with np.errstate(all="ignore"):
+        found = activation.pull_back(x, np.full(x.shape, 2.0), activation.value(x))
+        assert found == pytest.approx(2 * activation.slope(x), rel=1e-11, abs=0)
+
+
 @pytest.mark.parametrize("name", ELEMENTWISE)
 def test_displayed_formula_is_the_function(name):
     activation = parse_activation(name)

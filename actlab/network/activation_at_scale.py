@@ -1,7 +1,7 @@
 """An activation applied at any scale, and the cause where float64 can't follow it."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,9 +10,20 @@ from actlab.network.properties import doubles, is_homogeneous, noise_floor
 from actlab.scaled import Array, Scaled, shift
 
 Faults = dict[int, str]  # by a seed's index: overflow, underflow or undefined
+RowMap = Callable[..., Array]  # (function, *batches): a way to apply a function that treats each row alone
 
 _FAR = 200  # past 2**200, or under 2**-200, a row is tried for f(2z) = 2 f(z)
 _SMALLEST = 2.0**-1000
+_WORTH_REUSING = 2**10  # numbers in one network's batch, from which the value is a quicker way to the slope
+
+
+class Evaluation(NamedTuple):
+    """What the backward pass needs of an activation."""
+
+    activation: Activation
+    argument: Array  # where the slope is the true one
+    value: Array | None  # f(argument), if it is worth keeping
+    by_rows: RowMap
 
 
 def _raises(function: Callable[[Array], Any], x: Array, **events: Any) -> bool:
@@ -64,25 +75,33 @@ def _carry(activation: Activation, z: Scaled, faults: Faults) -> tuple[Array, Sc
     return argument, Scaled(result, excess)
 
 
-def activate(activation: Activation, z: Scaled, faults: Faults) -> tuple[Array, Scaled]:
-    """f(z), and the argument at which the slope is the true one."""
-    if z.exponent is None or is_homogeneous(activation):
-        argument, out = z.values, Scaled(activation.value(z.values), z.exponent)
+def activate(activation: Activation, z: Scaled, faults: Faults | None, by_rows: RowMap) -> tuple[Scaled, Evaluation]:
+    """f(z). Without `faults` to record them in, this is plain float64."""
+    if faults is None or z.exponent is None or is_homogeneous(activation):
+        argument, exponent = (z.floats(), None) if faults is None else (z.values, z.exponent)
+        value = by_rows(activation.value, argument)
+        out = Scaled(value, exponent)
     else:
         argument, out = _carry(activation, z, faults)
+        value = out.values
+    evaluation = Evaluation(activation, argument, value if value.shape[-2] * value.shape[-1] >= _WORTH_REUSING else None, by_rows)
+    if faults is None:
+        return out, evaluation
     if floor := noise_floor(activation):
         peaks = np.abs(argument).max(axis=(-2, -1))
         for index in np.flatnonzero((peaks > 0) & (peaks < 4 * floor)).tolist():
             faults.setdefault(index, "underflow")
     if not out.in_range():
         out = Scaled(_inspect(activation, argument, out.values, faults), out.exponent).balanced()
-    return argument, out
+    return out, evaluation
 
 
-def pull_back(activation: Activation, argument: Array, gradient: Scaled, faults: Faults) -> Scaled:
+def pull_back(evaluation: Evaluation, gradient: Scaled, faults: Faults | None) -> Scaled:
     """The gradient before the activation, from the one after it."""
-    out = Scaled(activation.pull_back(argument, gradient.values), gradient.exponent)
-    if out.in_range():
+    activation, argument, value, by_rows = evaluation
+    known = () if value is None else (value,)
+    out = Scaled(by_rows(activation.pull_back, argument, gradient.values, *known), gradient.exponent)
+    if faults is None or out.in_range():
         return out
     was_zero = np.logical_not(gradient.values.any(axis=(-2, -1)))
     own: Faults = {}  # a seed that another way through the layer lost may still get through this one

@@ -11,6 +11,8 @@ from actlab.scaled import Array
 
 Elementwise = Callable[[Array], Array]
 
+_KEEPS_ITS_DIGITS = 1e-3  # a slope from the value is right to about 1e-16, so this large a one has 13 digits
+
 
 @dataclass(frozen=True)
 class Builtin:
@@ -28,6 +30,7 @@ class Builtin:
     aliases: tuple[str, ...] = ()
     pullback: Callable[[Array, Array], Array] | None = None  # (x, dL/df) -> dL/dx, if units interact
     learned: tuple[str, Callable[[Array], Array]] | None = None  # a trained parameter, and df/d(it)
+    slope_from_value: Callable[..., Array] | None = None  # (x, f(x)) -> the slope, without the costly part of f
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,11 +57,18 @@ class Activation:
     def learned(self) -> tuple[str, Callable[[Array], Array]] | None:
         return self.builtin.learned if self.builtin else None
 
-    def pull_back(self, x: Array, gradient: Array) -> Array:
-        """dL/dx from dL/df."""
-        if self.builtin and self.builtin.pullback:
-            return self.builtin.pullback(x, gradient)
-        return gradient * self.slope(x)
+    def pull_back(self, x: Array, gradient: Array, value: Array | None = None) -> Array:
+        """dL/dx from dL/df. It is quicker given `value`, which is f(x)."""
+        builtin = self.builtin
+        if builtin and builtin.pullback:
+            return builtin.pullback(x, gradient)
+        if value is None or not (builtin and builtin.slope_from_value):
+            return gradient * self.slope(x)
+        slope = builtin.slope_from_value(x, value, **self.arguments)
+        if not (sure := np.abs(slope) > _KEEPS_ITS_DIGITS).all():
+            doubtful = np.flatnonzero(~sure)
+            slope.put(doubtful, self.slope(x.take(doubtful)))
+        return np.multiply(slope, gradient, out=slope)
 
 
 def _sigmoid(x: Array) -> Array:
@@ -109,6 +119,10 @@ def _elu_slope(x: Array, alpha: float) -> Array:
     return on + alpha * np.exp(np.minimum(x, 0.0)) * (1 - on)
 
 
+def _elu_slope_from_value(x: Array, y: Array, alpha: float) -> Array:
+    return np.where(x > 0, 1.0, y + alpha)
+
+
 def _softplus(x: Array) -> Array:
     return np.maximum(x, 0.0) + np.log1p(np.exp(-np.abs(x)))
 
@@ -127,6 +141,15 @@ def _erf(x: Array) -> Array:
 
 _GELU_SCALE, _GELU_CUBE = 2 * math.sqrt(2 / math.pi), 0.044715
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+
+
+def _normal_density(x: Array) -> Array:
+    return np.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
+
+
+def _gelu_tanh_slope_from_value(x: Array, y: Array) -> Array:
+    gate = y / x
+    return gate + y * (1 - gate) * _GELU_SCALE * (1 + 3 * _GELU_CUBE * x * x)
 
 
 def _gelu_tanh_slope(x: Array) -> Array:
@@ -168,11 +191,11 @@ CATALOGUE = (
     Builtin(
         "sigmoid", "1 / (1 + exp(-x))", _sigmoid, _sigmoid_slope, "torch.sigmoid({x})",
         "Binary and multi-label outputs, and the gates of LSTMs and GRUs.",
-        aliases=("logistic",),
+        aliases=("logistic",), slope_from_value=lambda x, y: y - y * y,
     ),
     Builtin(
         "tanh", "(exp(x) - exp(-x)) / (exp(x) + exp(-x))", np.tanh, _sech2, "torch.tanh({x})",
-        "Recurrent states, outputs in (-1, 1), and small smooth networks.",
+        "Recurrent states, outputs in (-1, 1), and small smooth networks.", slope_from_value=lambda x, y: 1 - y * y,
     ),
     Builtin(
         "relu", "min(max(x, 0) + {alpha} * min(x, 0), {max_value})", _relu, _relu_slope,
@@ -205,7 +228,7 @@ CATALOGUE = (
     Builtin(
         "elu", "where(x > 0, x, {alpha} * (exp(x) - 1))", _elu, _elu_slope, "F.elu({x}, {alpha})",
         "Hidden layers whose outputs should stay near a mean of zero.",
-        {"alpha": 1.0}, kinks=lambda alpha: (0.0,),
+        {"alpha": 1.0}, kinks=lambda alpha: (0.0,), slope_from_value=_elu_slope_from_value,
     ),
     Builtin(
         "celu", "where(x > 0, x, {alpha} * (exp(x / {alpha}) - 1))",
@@ -218,6 +241,7 @@ CATALOGUE = (
         "selu", "1.0507 * where(x > 0, x, 1.6733 * (exp(x) - 1))",
         lambda x: _SELU_SCALE * _elu(x, _SELU_ALPHA), lambda x: _SELU_SCALE * _elu_slope(x, _SELU_ALPHA),
         "F.selu({x})", "Self-normalising MLPs, with LeCun weights.", kinks=lambda: (0.0,),
+        slope_from_value=lambda x, y: _SELU_SCALE * _elu_slope_from_value(x, y / _SELU_SCALE, _SELU_ALPHA),
     ),
     Builtin(
         "softplus", "log(1 + exp(x))", _softplus, _sigmoid, "F.softplus({x})",
@@ -246,17 +270,20 @@ CATALOGUE = (
     ),
     Builtin(
         "gelu", "x * (1 + erf(x / sqrt(2))) / 2", lambda x: x * _normal_cdf(x),
-        lambda x: _normal_cdf(x) + x * np.exp(-0.5 * x * x) / math.sqrt(2 * math.pi),
+        lambda x: _normal_cdf(x) + x * _normal_density(x),
         "F.gelu({x})", "Transformers, beside normalisation and skips.",
+        slope_from_value=lambda x, y: y / x + x * _normal_density(x),
     ),
     Builtin(
         "gelu_tanh", "x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))) / 2",
         lambda x: x * _sigmoid(_GELU_SCALE * x * (1 + _GELU_CUBE * x * x)), _gelu_tanh_slope,
         "F.gelu({x}, approximate='tanh')", "GELU as GPT-2 and JAX compute it.",
+        slope_from_value=_gelu_tanh_slope_from_value,
     ),
     Builtin(
         "silu", "x * sigmoid(x)", lambda x: x * _sigmoid(x), lambda x: _sigmoid(x) + x * _sigmoid_slope(x),
         "F.silu({x})", "Convolutional and diffusion models, and the gate of SwiGLU.", aliases=("swish",),
+        slope_from_value=lambda x, y: y / x * (1 + (x - y)),
     ),
     Builtin(
         "mish", "x * tanh(softplus(x))", lambda x: x * np.tanh(_softplus(x)), _mish_slope, "F.mish({x})",

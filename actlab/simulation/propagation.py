@@ -167,7 +167,7 @@ class _Pass:
         arrays = [by_input(self.h, tokens)]
         if graph.bend:
             step, slot, _ = graph.bend
-            arrays += by_input(signals[slot], tokens), Scaled(memories[step][1])
+            arrays += by_input(signals[slot], tokens), Scaled(memories[step].argument)
         if self.twin_count:
             arrays.append(self._advance_twins(context, graph, signals))
         self.sheet.add(index, self.measures[graph], *arrays)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from actlab.network.activation_at_scale import Faults, activate, pull_back
+from actlab.network.activation_at_scale import Evaluation, Faults, activate, pull_back
 from actlab.network.activations import Activation
 from actlab.network.steps.base import (
     FARTHEST_POWER,
@@ -27,26 +27,17 @@ _CANCELLED_BITS = 40
 
 @dataclass(frozen=True)
 class Activate(Op):
-    """Its memory is the function, and the argument at which the slope is the true one."""
-
     name = "act"
 
     activation: Activation
     address: str  # tells its learned parameter from the layer's others
     is_the_stacks: bool  # whether a block calls it as `act`
 
-    def forward(self, context: Context, x: Scaled) -> tuple[Scaled, Any]:
-        if context.faults is None:
-            activation, argument = context.activation(self), x.floats()
-            return Scaled(activation.value(argument)), (activation, argument)
-        argument, out = activate(self.activation, x, context.faults)
-        return out, (self.activation, argument)
+    def forward(self, context: Context, x: Scaled) -> tuple[Scaled, Evaluation]:
+        return activate(context.activation(self), x, context.faults, context.by_rows)
 
-    def backward(self, memory: Any, gradient: Scaled, faults: Faults | None) -> tuple[Scaled, ...]:
-        activation, argument = memory
-        if faults is None:
-            return (Scaled(activation.pull_back(argument, gradient.values), gradient.exponent),)
-        return (pull_back(activation, argument, gradient, faults),)
+    def backward(self, memory: Evaluation, gradient: Scaled, faults: Faults | None) -> tuple[Scaled, ...]:
+        return (pull_back(memory, gradient, faults),)
 
     def predict(self, average: Average, x: Signal) -> Prediction:
         if not self.activation.elementwise:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Any, ClassVar, NamedTuple, Protocol
@@ -9,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import numpy as np
 
 from actlab.decimals import UNBOUNDED
-from actlab.network.activation_at_scale import Faults
+from actlab.network.activation_at_scale import Faults, RowMap
 from actlab.network.activations import Activation
 from actlab.scaled import Array, Scaled
 
@@ -65,6 +66,7 @@ class Context:
 
     faults: Faults | None = None
     remember = False  # whether a backward pass will follow
+    by_rows: RowMap = operator.call
     fitted_rows: int | None = None  # batch norm takes its statistics from this many first rows, or from all
 
     def parameters(self, linear: Any) -> tuple[Weights, float, Array | None]:
