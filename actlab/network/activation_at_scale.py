@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from actlab.network.activations import Activation
-from actlab.network.properties import doubles, is_homogeneous, noise_floor
+from actlab.network.properties import NEAR_ZERO, doubles, is_homogeneous, is_homogeneous_near_zero, noise_floor
 from actlab.scaled import Array, Scaled, shift
 
 Faults = dict[int, str]  # by a seed's index: overflow, underflow or undefined
@@ -75,16 +75,23 @@ def _carry(activation: Activation, z: Scaled, faults: Faults) -> tuple[Array, Sc
     return argument, Scaled(result, excess)
 
 
+def _ignores_scale(activation: Activation, z: Scaled) -> bool:
+    """Whether z's exponent passes straight through the activation."""
+    if z.exponent is None or is_homogeneous(activation):
+        return True
+    is_tiny = np.vdot(z.values, z.values) < NEAR_ZERO**2 and z.exponent.max() <= 0
+    return bool(is_tiny) and is_homogeneous_near_zero(activation)
+
+
 def activate(activation: Activation, z: Scaled, faults: Faults | None, by_rows: RowMap) -> tuple[Scaled, Evaluation]:
     """f(z). Without `faults` to record them in, this is plain float64."""
-    if faults is None or z.exponent is None or is_homogeneous(activation):
-        argument, exponent = (z.floats(), None) if faults is None else (z.values, z.exponent)
-        value = by_rows(activation.value, argument)
-        out = Scaled(value, exponent)
+    z = Scaled(z.floats()) if faults is None else z
+    if faults is None or _ignores_scale(activation, z):
+        argument, out = z.values, Scaled(by_rows(activation.value, z.values), z.exponent)
     else:
         argument, out = _carry(activation, z, faults)
-        value = out.values
-    evaluation = Evaluation(activation, argument, value if value.shape[-2] * value.shape[-1] >= _WORTH_REUSING else None, by_rows)
+    is_large = argument.shape[-2] * argument.shape[-1] >= _WORTH_REUSING
+    evaluation = Evaluation(activation, argument, out.values if is_large else None, by_rows)
     if faults is None:
         return out, evaluation
     if floor := noise_floor(activation):

@@ -10,6 +10,7 @@ from actlab.network.activations import Activation, Elementwise
 from actlab.scaled import Array
 
 SATURATED_BELOW = 0.005  # of the steepest slope
+NEAR_ZERO = 2.0**-150
 _MAX_EDGES = 6
 
 
@@ -133,6 +134,14 @@ def is_homogeneous(activation: Activation) -> bool:
     x = survey_grid()[:, None]
     with np.errstate(all="ignore"):
         return activation.elementwise and bool(doubles(activation, x, activation.value(x)).all())
+
+
+@lru_cache(maxsize=256)
+def is_homogeneous_near_zero(activation: Activation) -> bool:
+    """Whether f(2x) = 2 f(x) to the last bit for x under NEAR_ZERO, as for tanh."""
+    x = np.geomspace(1e-250, NEAR_ZERO, 200)[:, None] * np.array([-1.0, 1.0])
+    with np.errstate(all="ignore"):
+        return activation.elementwise and bool(doubles(activation, x, activation.value(x), tolerance=0).all())
 
 
 @lru_cache(maxsize=256)
