@@ -9,7 +9,8 @@ from scipy import stats
 from support import DATA, ROOT, build_stack, read_csv
 
 import actlab
-from actlab.simulation import tasks, weights
+from actlab.network.formulas import parse_activation
+from actlab.simulation import propagation, tasks, weights
 from actlab.simulation.draws import LAWS, Draws, draw
 
 CASES = [json.loads(line) for line in (DATA / "torch_stacks.jsonl").read_text().splitlines()]
@@ -144,6 +145,34 @@ def test_a_seeds_numbers_depend_on_nothing_else(init, monkeypatch):
     monkeypatch.setattr(tasks, "_TAPE", 0)  # so that the backward pass recomputes from checkpoints
     crowd = actlab.compare("relu", "tanh", "sigmoid", seeds=5, workers=3, **keys)["tanh"]
     assert numbers(crowd, 3) == numbers(alone, 0)
+
+
+@pytest.mark.parametrize("init", ["xavier", "orthogonal"])
+def test_seeds_whose_inputs_merge_at_different_layers_leave_each_other_alone(init):
+    keys = {"depth": 120, "width": 128, "init": init, "bias_std": 0.7, "gain": 0.9, "workers": 1}
+    crowd = actlab.compare("tanh", seeds=6, **keys)["tanh"]
+    assert len(set(crowd.seeds["signal_var"].is_empty().argmax(axis=1))) > 2
+    for seed in range(6):
+        assert numbers(actlab.compare("tanh", seeds=1, seed=seed, **keys)["tanh"], 0) == numbers(crowd, seed)
+
+
+@pytest.mark.parametrize(
+    "keys", [{"width": 200}, {"width": 200, "init": "orthogonal"}, {"width": 200, "batch": 600, "seeds": 1}]
+)
+def test_merged_inputs_give_the_numbers_that_separate_ones_do(keys, monkeypatch):
+    keys = {"depth": 60, "seeds": 2, "workers": 1, **keys}
+    merged, sigmoid = [], parse_activation("sigmoid").value
+
+    def watched(x):
+        merged.append(x.shape[-2:] == (1, 200))
+        return sigmoid(x)
+
+    quick = actlab.compare((watched, parse_activation("sigmoid").slope), **keys).stacks[0]
+    assert sum(merged) > 20
+    monkeypatch.setattr(propagation, "merge", lambda h: h)
+    whole = actlab.compare("sigmoid", **keys).stacks[0]
+    for name in ("mean", "var", "pre_var", "grad_var"):
+        assert quick.seeds[name].floats() == pytest.approx(whole.seeds[name].floats(), rel=1e-8, abs=0)
 
 
 def test_a_product_shared_between_cores_is_the_same_product():

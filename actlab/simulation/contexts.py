@@ -1,9 +1,10 @@
 """Where a simulated layer's operations get their weights, biases and masks."""
 
+import operator
 from dataclasses import dataclass, field
 from typing import Any
 
-from actlab.network.activation_at_scale import Faults
+from actlab.network.activation_at_scale import Faults, RowMap
 from actlab.network.graph import Graph
 from actlab.network.steps.base import Context
 from actlab.network.steps.dropout import Dropout
@@ -34,6 +35,7 @@ class Drawn(Context):
     source: WeightSource
     faults: Faults = field(default_factory=dict)
     remember: bool = False
+    by_rows: RowMap = operator.call
 
     def parameters(self, linear: Linear) -> tuple[Redrawable, float, Array | None]:
         source = self.source

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from actlab.scaled import Array
+from actlab.simulation.rows import Spread
 
 _PAGE = 8192  # numbers that one seed draws at a time, when a layer needs fewer
 _PIECE = 32768  # words that are turned into numbers at a time, to stay in the cache
@@ -80,7 +81,7 @@ LAWS = {
 }
 
 
-def draw(law: str, seeds: Sequence[int], shape: tuple[int, ...], *address: object) -> Array:
+def draw(law: str, seeds: Sequence[int], shape: tuple[int, ...], *address: object, spread: Spread = map) -> Array:
     """An array (seeds, *shape). With the same address, a shorter draw is the start of a longer one."""
     size, fill = math.prod(shape), LAWS[law].fill
     pairs = (size + 1) // 2
@@ -88,9 +89,8 @@ def draw(law: str, seeds: Sequence[int], shape: tuple[int, ...], *address: objec
     if 2 * pairs > _PIECE:
         for row, seed in zip(out, seeds, strict=True):
             generator = _generator(seed, *address)
-            for start in range(0, pairs, _PIECE):
-                piece = row[start : start + _PIECE]
-                fill(generator.random_raw(len(piece)), piece)
+            pieces = [row[start : start + _PIECE] for start in range(0, pairs, _PIECE)]
+            list(spread(fill, map(generator.random_raw, map(len, pieces)), pieces))
     else:
         step = _PIECE // pairs
         for start in range(0, len(seeds), step):
@@ -114,8 +114,8 @@ def choose(seed: int, count: int, among: int, *address: object) -> Array:
 class Draws:
     """The numbers of each layer for some seeds. Small layers are drawn a page at a time."""
 
-    def __init__(self, seeds: Sequence[int], depth: int) -> None:
-        self.seeds, self.depth = seeds, depth
+    def __init__(self, seeds: Sequence[int], depth: int, spread: Spread = map) -> None:
+        self.seeds, self.depth, self.spread = seeds, depth, spread
         self._pages: dict[str, tuple[tuple[object, ...], Array]] = {}
 
     def at(self, purpose: str, law: str, layer: int, shape: tuple[int, ...]) -> Array:
@@ -126,5 +126,5 @@ class Draws:
         held = self._pages.get(purpose)
         if held is None or held[0] != key:
             layers = min(length, self.depth - page * length)
-            held = self._pages[purpose] = key, draw(law, self.seeds, (layers, *shape), *key)
+            held = self._pages[purpose] = key, draw(law, self.seeds, (layers, *shape), *key, spread=self.spread)
         return held[1][:, offset]

@@ -1,14 +1,16 @@
 """Both passes through stacks that share their draws, for a few seeds at once."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from actlab.network.activation_at_scale import Faults
+from actlab.network.activation_at_scale import Faults, RowMap
 from actlab.network.graph import INPUT_MAP, Graph
 from actlab.network.properties import noise_floor
 from actlab.network.stack import Inputs, Stack
@@ -17,6 +19,7 @@ from actlab.records.measurement import Breakdown
 from actlab.scaled import Array, Scaled
 from actlab.simulation.contexts import Drawn, Twins
 from actlab.simulation.draws import UNIFORM_LIMIT, Draws, choose, draw
+from actlab.simulation.rows import WORTH_MERGING, map_rows, merge
 from actlab.simulation.weights import WeightSource
 from actlab.simulation.workers import Tick, spare_cores
 from actlab.statistics.layers import (
@@ -33,6 +36,7 @@ from actlab.statistics.steps import StepSheet, by_input, entropies, mean_token_c
 Samples = dict[tuple[str, int | None], list[Scaled]]  # by quantity and layer: some seeds' values
 
 _TWIN_VALUES, _MOST_TWINS = 2**21, 7  # numbers that one seed's twins may have over all layers, and twins
+_MERGE_EVERY = 8  # layers
 _NUDGE = 2.0**-44  # a few hundred rounding errors: more than any two machines differ by in one layer
 
 
@@ -114,10 +118,12 @@ def _is_stuck(fed: dict[int, Array], gradients: list[Scaled]) -> Array:
 class _Pass:
     """One stack's way through a task."""
 
-    def __init__(self, task: Task, stack: Stack, draws: Draws) -> None:
+    def __init__(self, task: Task, stack: Stack, draws: Draws, background: Executor | None) -> None:
         self.task, self.stack, self.draws = task, stack, draws
+        self.is_large = task.batch * stack.tokens * max(stack.widths) >= WORTH_MERGING and task.batch > 1
+        self.by_rows: RowMap = partial(map_rows, draws.spread) if self.is_large else operator.call
         self.graphs, self.tokens = stack.graphs, stack.tokens
-        self.sheet = Sheet(len(task.seeds), stack.depth)
+        self.sheet = Sheet(len(task.seeds), stack.depth, background)
         self.measures = {graph: _measure_of(graph) for graph in stack.distinct_graphs}
         self.opened_layers = task.sampled_layers if stack.block else frozenset()
         self.steps: dict[int, StepSheet] = {}
@@ -181,8 +187,9 @@ class _Pass:
                 self.steps[index] = StepSheet(graph, signals, memories, tokens)
 
     def forward(self, index: int, source: WeightSource, measure: bool, remember: bool) -> None:
-        context = Drawn(source, {}, remember)
-        h = self._nudged(self.h, index) if self.task.nudge else self.h
+        context = Drawn(source, {}, remember, self.by_rows)
+        h = merge(self.h) if self.is_large and index and not index % _MERGE_EVERY else self.h
+        h = self._nudged(h, index) if self.task.nudge else h
         signals, memories = self.graphs[index].forward(context, h)
         self.h = signals[-1]
         if remember:
@@ -237,7 +244,6 @@ class _Pass:
 def propagate(task: Task, tick: Tick) -> list[Outcome]:
     """Run a task. `tick` hears how many (stack, seed) pairs passed each layer, and may raise to stop it."""
     first = task.stacks[0]
-    draws = Draws(task.seeds, first.depth)
     segments = [range(start, min(start + task.segment, first.depth)) for start in range(0, first.depth, task.segment)]
     pairs = len(task.stacks) * len(task.seeds)
 
@@ -249,9 +255,10 @@ def propagate(task: Task, tick: Tick) -> list[Outcome]:
                     each.forward(index, source, measure, remember)
             tick(pairs)
 
-    with np.errstate(all="ignore"), spare_cores(task.cores) as spread:
+    with np.errstate(all="ignore"), spare_cores(task.cores) as (spread, background):
+        draws = Draws(task.seeds, first.depth, spread)
         source = WeightSource(task.engine, draws, task.batch * first.tokens, spread)
-        passes = [_Pass(task, stack, draws) for stack in task.stacks]
+        passes = [_Pass(task, stack, draws, background) for stack in task.stacks]
         checkpoints = []
         for segment in segments:
             if task.gradients:

@@ -4,7 +4,6 @@ Inputs are rows here, so each formula is the transpose of the one in docs/method
 """
 
 import math
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any, Protocol
@@ -17,10 +16,8 @@ from actlab.network.steps.base import Weights
 from actlab.network.steps.linear import Linear
 from actlab.scaled import Array
 from actlab.simulation.draws import LAWS, Draws
+from actlab.simulation.rows import WORTH_MERGING, Spread, are_merged, multiply
 
-Spread = Callable[..., Iterable[Any]]  # `map`, or a pool's
-
-_BLOCK_ROWS, _BLOCK_MATRIX = 512, 2**15
 _ROUNDING = 1e-8  # a direction that holds less of any input than this is rounding noise
 _GRAM_NUMBERS = 2**13  # from this many numbers in one seed's batch, its Gram matrix is a quicker way than QR
 _GRAM_CONDITION = 1e3  # up to here, the frame that it gives is orthonormal to 1e-10
@@ -84,6 +81,20 @@ def _quick_factor(rows: Array, with_frame: bool) -> tuple[Array, Array | None]:
     return lower, frame
 
 
+def _factor_inputs(rows: Array, with_frame: bool) -> tuple[Array, Array | None]:
+    """As `_quick_factor`. Inputs that have merged span one direction, and the rest of their frame is left zero."""
+    count, width = rows.shape[-2:]
+    if count * width < WORTH_MERGING or not (merged := are_merged(rows)).any():
+        return _quick_factor(rows, with_frame)
+    directions = min(count, width)
+    lower, frame = np.zeros((len(rows), count, directions)), np.zeros((len(rows), directions, width))
+    lower[..., :1], frame[:, :1] = _factor(rows[:, :1])
+    if not merged.all():
+        lower[~merged], others = _quick_factor(rows[~merged], with_frame)
+        frame[~merged] = others if with_frame else 0
+    return lower, frame
+
+
 def _beyond(first: Array, second: Array) -> Array:
     """The rows `second`, in an orthonormal basis that opens with the one that `_factor` gives for `first`."""
     return _triangle(np.concatenate([first, second], axis=-2))[..., first.shape[-2] :, :]
@@ -108,24 +119,14 @@ class Dense:
     matrix: Array
     spread: Spread = map
 
-    def _product(self, rows: Array, matrix: Array) -> Array:
-        """A large product goes in blocks of rows that spare cores can share. Its shape alone sets them."""
-        if rows.shape[-2] <= _BLOCK_ROWS or matrix.shape[-2] * matrix.shape[-1] < _BLOCK_MATRIX:
-            return rows @ matrix
-        blocks = math.ceil(rows.shape[-2] / _BLOCK_ROWS)
-        out = np.empty((*np.broadcast_shapes(rows.shape[:-2], matrix.shape[:-2]), rows.shape[-2], matrix.shape[-1]))
-        parts, outs = (np.array_split(array, blocks, axis=-2) for array in (rows, out))
-        list(self.spread(np.matmul, parts, [matrix] * blocks, outs))
-        return out
-
     def apply(self, inputs: Array, remember: bool) -> tuple[Array, Any]:
-        return self._product(inputs, self.matrix), None
+        return multiply(self.spread, inputs, self.matrix), None
 
     def transpose(self, gradient: Array, memory: Any) -> Array:
-        return self._product(gradient, self.matrix.mT)
+        return multiply(self.spread, gradient, self.matrix.mT)
 
     def apply_again(self, first: Array, second: Array) -> Array:
-        return self._product(second, self.matrix)
+        return multiply(self.spread, second, self.matrix)
 
 
 @dataclass
@@ -150,7 +151,7 @@ class ImplicitNormal:
 
     def apply(self, inputs: Array, remember: bool) -> tuple[Array, Any]:
         if id(inputs) not in self.factored:  # holding the inputs keeps their id theirs
-            self.factored[id(inputs)] = inputs, _quick_factor(inputs, remember)
+            self.factored[id(inputs)] = inputs, _factor_inputs(inputs, remember)
         lower, frame = self.factored[id(inputs)][1]
         if not remember:
             return _mix(lower, self.images), None

@@ -6,9 +6,10 @@ processes. Each task gets one BLAS thread wherever it runs, and so gives the sam
 
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -44,14 +45,21 @@ def _can_start_helpers() -> bool:
     return bool(sys.executable) and not getattr(sys, "frozen", False) and not current_process().daemon
 
 
+def _share(pool: Executor, function: Callable[..., Any], *columns: Iterable[Any]) -> list[Any]:
+    """As `map`. This thread works from the last call back, until it meets those that the pool has begun."""
+    calls = [(pool.submit(function, *arguments), arguments) for arguments in zip(*columns, strict=False)]
+    own = {future: function(*arguments) for future, arguments in reversed(calls) if future.cancel()}
+    return [own[future] if future in own else future.result() for future, _ in calls]
+
+
 @contextmanager
-def spare_cores(cores: int) -> Iterator[Callable[..., Any]]:
-    """A `map` that runs on this many cores."""
+def spare_cores(cores: int) -> Iterator[tuple[Callable[..., Any], Executor | None]]:
+    """A `map` that runs on this many cores, and their pool."""
     if cores == 1:
-        yield map
+        yield map, None
         return
-    with ThreadPoolExecutor(cores, initializer=np.seterr, initargs=("ignore",)) as pool:
-        yield pool.map
+    with ThreadPoolExecutor(cores - 1, initializer=np.seterr, initargs=("ignore",)) as pool:
+        yield partial(_share, pool), pool
 
 
 def run_tasks(

@@ -1,6 +1,7 @@
 """The statistics of a layer, for arrays (..., batch, units), and the sheet that collects them."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, Future
 from typing import Any
 
 import numpy as np
@@ -170,10 +171,12 @@ def _gather(parts: Sequence[Scaled]) -> Scaled:
 class Sheet:
     """Each statistic for each seed, of the input and then of each layer.
 
-    Small layers wait, and are measured many at a time.
+    Small layers wait, and are measured many at a time. With `background`, that is done while the run goes on.
     """
 
-    def __init__(self, seeds: int, depth: int) -> None:
+    def __init__(self, seeds: int, depth: int, background: Executor | None = None) -> None:
+        self._background = background
+        self._pending: Future[None] | None = None
         self._values = {name: np.full((seeds, 1 + depth), np.nan) for name in MEASURED}
         self._exponents: dict[str, Array] = {}
         self._layers: list[int] = []
@@ -195,19 +198,29 @@ class Sheet:
         """Enter a statistic that needs no exponent."""
         self._values[name][:, 1 + layer] = values
 
-    def _flush(self) -> None:
-        if not self._waiting:
-            return
-        for name, (values, power) in self._measure(*map(_gather, zip(*self._waiting, strict=True))).items():
-            self._values[name][:, self._layers] = values.T
+    def _enter(self, measure: Callable[..., Statistics], layers: list[int], arrays: list[tuple[Scaled, ...]]) -> None:
+        for name, (values, power) in measure(*map(_gather, zip(*arrays, strict=True))).items():
+            self._values[name][:, layers] = values.T
             if power is not None:
                 if name not in self._exponents:
                     self._exponents[name] = np.zeros(self._values[name].shape, np.int32)
-                self._exponents[name][:, self._layers] = np.where(np.abs(values) > 0, power, 0).T
+                self._exponents[name][:, layers] = np.where(np.abs(values) > 0, power, 0).T
+
+    def _flush(self) -> None:
+        self._catch_up()
+        if self._waiting and self._background:
+            self._pending = self._background.submit(self._enter, self._measure, self._layers, self._waiting)
+        elif self._waiting:
+            self._enter(self._measure, self._layers, self._waiting)
         self._layers, self._waiting = [], []
+
+    def _catch_up(self) -> None:
+        if self._pending:
+            self._pending.result()
 
     def columns(self) -> dict[str, Scaled]:
         self._flush()
+        self._catch_up()
         return {
             name: Scaled(values, self._exponents[name]) if name in self._exponents else Scaled(values)
             for name, values in self._values.items()

@@ -1,0 +1,70 @@
+"""Work on a batch's rows: done once where the inputs have merged, and shared between cores where they are many."""
+
+import math
+from collections.abc import Callable, Iterable
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from actlab.scaled import Array, Scaled
+
+Spread = Callable[..., Iterable[Any]]  # `map`, or a pool's
+
+WORTH_MERGING = 2**10  # numbers in one network's batch
+_ROUNDING = 2.0**-48  # merged inputs stay a few rounding errors apart, since each layer adds new ones
+_BLOCK_NUMBERS = 2**16  # a block of this many stays in the cache
+_BLOCK_ROWS = 512  # BLAS packs the matrix anew for each block, which costs too much for fewer
+_LARGE_PRODUCT = 2**23  # multiplications for one network
+
+
+def merge(h: Scaled) -> Scaled:
+    """Make a network's rows equal, if they differ only by rounding."""
+    values, first = h.values, h.values[:, :1]
+    gaps = values - first
+    is_close = np.vecdot(gaps, gaps) <= _ROUNDING**2 * np.vecdot(first, first)
+    if h.exponent is not None:
+        is_close &= (h.exponent == h.exponent[:, :1])[..., 0]
+    merging = is_close.all(axis=-1) & gaps.any(axis=(-2, -1))
+    return Scaled(np.where(merging[:, None, None], first, values), h.exponent) if merging.any() else h
+
+
+def are_merged(rows: Array) -> Array:
+    """For each network, whether it has several rows and all are equal."""
+    merged = (rows[..., 0, -1] == rows[..., -1, -1]) & (rows.shape[-2] > 1)
+    return (rows == rows[..., :1, :]).all(axis=(-2, -1)) if merged.any() else merged
+
+
+def map_rows(spread: Spread, function: Callable[..., Array], *batches: Array) -> Array:
+    """`function(*batches)`, for one that treats each row alone and keeps its shape."""
+    first = batches[0]
+    if len(batches) == 1 and are_merged(first).all():
+        return function(first[..., :1, :]).repeat(first.shape[-2], axis=-2)
+    blocks = min(first.size // _BLOCK_NUMBERS, first.shape[-2])
+    if blocks < 2:
+        return function(*batches)
+
+    def fill(out: Array, *parts: Array) -> None:
+        out[...] = function(*parts)
+
+    result = np.empty(first.shape)
+    list(spread(fill, *(np.array_split(each, blocks, axis=-2) for each in (result, *batches))))
+    return result
+
+
+def multiply(spread: Spread, rows: Array, matrix: Array) -> Array:
+    """rows @ matrix. A large product goes in blocks that its shape alone sets, so no number depends on the cores."""
+    count = rows.shape[-2]
+    if count * matrix.shape[-2] * matrix.shape[-1] < _LARGE_PRODUCT:
+        return rows @ matrix
+    networks = np.broadcast_shapes(rows.shape[:-2], matrix.shape[:-2])
+    result = np.empty((*networks, count, matrix.shape[-1]))
+    rows, matrix = (np.broadcast_to(each, networks + each.shape[-2:]) for each in (rows, matrix))
+    blocks = math.ceil(count / _BLOCK_ROWS)
+    for network, is_merged in np.ndenumerate(are_merged(rows)):
+        if is_merged:
+            result[network] = rows[network][0] @ matrix[network]
+        else:
+            parts, outs = (np.array_split(each[network], blocks) for each in (rows, result))
+            list(spread(np.matmul, parts, repeat(matrix[network]), outs))
+    return result
