@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from actlab.pipeline.preparation import Prepared, request_of
 from actlab.pipeline.resources import Resources
 from actlab.records.stacks import StackResult
 from actlab.simulation.blas import one_blas_thread
-from actlab.simulation.ensemble import simulate
+from actlab.simulation.ensemble import simulate_beside
 from actlab.simulation.tasks import Request, pooled_seeds
 from actlab.theory import meanfield
 
@@ -72,11 +73,13 @@ def run_stacks(
     config, results = ready.config, []
     request = request_of(config, histograms)
     with one_blas_thread():
-        measurements = simulate(ready.stacks, request, resources.workers, resources.progress)
-        for entry, stack, asked, measurement in zip(
-            config.entries, ready.stacks, ready.asked, measurements, strict=True
+        predict = meanfield.predict if theory else None
+        measurements, predictions = simulate_beside(
+            predict, ready.stacks, request, resources.workers, resources.progress
+        )
+        for entry, stack, asked, measurement, predicted in zip_longest(
+            config.entries, ready.stacks, ready.asked, measurements, predictions
         ):
-            predicted = meanfield.predict(stack) if theory else {}
             description = _describe(config.keys_of(entry), stack, request)
             result = tabulate(
                 stack.label, measurement, judge(measurement, partial(next_step, asked)), predicted, description

@@ -1,6 +1,9 @@
 """Every seed of every stack: plan the tasks, run them, and join what they measured."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,9 +15,11 @@ from actlab.records.measurement import Layout, Measurement, Progress, Steps
 from actlab.scaled import Scaled
 from actlab.simulation.propagation import Outcome, Task, propagate
 from actlab.simulation.tasks import Request, plan
-from actlab.simulation.workers import run_tasks
+from actlab.simulation.workers import Tick, run_tasks
 from actlab.statistics.histograms import bin_values
 from actlab.statistics.sensitivity import profile_of
+
+T = TypeVar("T")
 
 
 def _attention_sites(stack: Stack) -> dict[int, str]:
@@ -71,17 +76,34 @@ def _steps(task: Task) -> int:
     return len(task.stacks) * len(task.seeds) * (2 * depth + recomputed if task.gradients else depth)
 
 
-def simulate(
-    stacks: Sequence[Stack], request: Request, workers: int = 1, progress: Progress | None = None
-) -> list[Measurement]:
+def _ignoring_ticks(function: Callable[[Stack], T], stack: Stack, tick: Tick) -> T:
+    return function(stack)
+
+
+def simulate_beside(
+    errand: Callable[[Stack], T] | None,
+    stacks: Sequence[Stack],
+    request: Request,
+    workers: int,
+    progress: Progress | None,
+) -> tuple[list[Measurement], list[T]]:
+    """Each stack's measurement, and `errand(stack)`, which is left to the workers that finish first."""
     cut = plan(stacks, request, workers)
-    tasks = cut.tasks
+    jobs: list[Any] = [partial(propagate, task) for task in cut.tasks]
+    jobs += [partial(_ignoring_ticks, errand, stack) for stack in stacks] if errand else []
+    workers, total = min(cut.workers, len(cut.tasks)), sum(map(_steps, cut.tasks))
+    results: Iterator[Any] = run_tasks(operator.call, jobs, workers, cut.processes, total, progress)
     waiting: dict[Stack, list[Outcome]] = {}
     measured = {}
-    results = run_tasks(propagate, tasks, cut.workers, cut.processes, sum(map(_steps, tasks)), progress)
-    for outcomes, task in zip(results, tasks, strict=True):
+    for task, outcomes in zip(cut.tasks, results, strict=False):
         for stack, outcome in zip(task.stacks, outcomes, strict=True):
             waiting.setdefault(stack, []).append(outcome)
             if task.seeds[-1] == request.seeds[-1]:
                 measured[stack] = _join(stack, task, waiting.pop(stack), request)
-    return [measured[stack] for stack in stacks]
+    return [measured[stack] for stack in stacks], list(results)
+
+
+def simulate(
+    stacks: Sequence[Stack], request: Request, workers: int = 1, progress: Progress | None = None
+) -> list[Measurement]:
+    return simulate_beside(None, stacks, request, workers, progress)[0]
