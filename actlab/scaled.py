@@ -53,13 +53,12 @@ class Scaled:
 
     @classmethod
     def from_numbers(cls, numbers: Sequence[Number | None]) -> Scaled:
-        values, tens = np.full(len(numbers), np.nan), np.zeros(len(numbers))
-        for index, number in enumerate(numbers):
+        values, tens = np.array([math.nan if each is None else float(each) for each in numbers]), np.zeros(len(numbers))
+        for index in np.flatnonzero((np.abs(values) < 1e-306) | (np.abs(values) > 1e307)).tolist():
+            number = numbers[index]
             if isinstance(number, Decimal) and not fits_a_float(number):
                 tens[index] = number.adjusted()
-                number = number.scaleb(-number.adjusted(), UNBOUNDED)
-            if number is not None:
-                values[index] = number
+                values[index] = number.scaleb(-number.adjusted(), UNBOUNDED)
         if not tens.any():
             return cls(values)
         power = np.round(tens / math.log10(2))
@@ -164,10 +163,8 @@ class Scaled:
             found.append(Scaled(mixed, None if self.exponent is None else np.where(mixed == 0, 0, top)))
         return found
 
-    def beyond_float(self) -> dict[int, str]:
-        """Decimal text to 13 digits, by flat index, for each value that float64 can't hold."""
-        if self.exponent is None:
-            return {}
+    def beyond_float(self) -> tuple[list[int], Array, list[int]]:
+        """The values that float64 can't hold: their flat indices, their first 13 digits, and their powers of ten."""
         fraction, power = np.frexp(self.values.ravel())
         power = power + self.cell_powers().ravel()
         (where,) = np.nonzero((np.abs(power) > 1020) & (np.abs(fraction) > 0))
@@ -175,14 +172,14 @@ class Scaled:
         tens = np.floor(head)
         digits = fraction[where] * 10 ** (head - tens + power[where] * _LOG2_TAIL)
         carry = np.floor(np.log10(np.abs(digits)))
-        rows = zip(where.tolist(), (digits / 10**carry).tolist(), (tens + carry).tolist(), strict=True)
-        return {index: f"{value:.12f}e{int(ten):+d}" for index, value, ten in rows}
+        return where.tolist(), np.round(digits / 10**carry, 12), (tens + carry).astype(np.int64).tolist()
 
     def numbers(self) -> list[Any]:
         """A flat list: floats, Decimals past float64's range, and None for empty cells."""
         values = [None if value != value else value for value in self.floats().ravel().tolist()]
-        for index, text in self.beyond_float().items():
-            values[index] = Decimal(text)
+        if self.exponent is not None:
+            for index, digits, tens in zip(*self.beyond_float(), strict=True):
+                values[index] = Decimal(f"{digits:.12f}e{tens}")
         return values
 
     def number(self, index: int) -> Any:

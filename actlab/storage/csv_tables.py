@@ -49,8 +49,10 @@ def _scaled_cells(column: Scaled) -> list[bytes]:
     if np.isnan(column.values).all():
         return [b""] * len(column.values)
     cells = _cells(column.floats())
-    for index, text in column.beyond_float().items():
-        cells[index] = text.encode()
+    if column.exponent is not None:
+        indices, digits, tens = column.beyond_float()
+        for index, text, power in zip(indices, _cells(digits), tens, strict=False):
+            cells[index] = b"%be%+d" % (text, power)
     return cells
 
 
