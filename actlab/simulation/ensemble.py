@@ -72,8 +72,7 @@ def _join(stack: Stack, task: Task, outcomes: list[Outcome], request: Request) -
 
 def _steps(task: Task) -> int:
     depth = task.stacks[0].depth
-    recomputed = (depth - 1) // task.segment * task.segment
-    return len(task.stacks) * len(task.seeds) * (2 * depth + recomputed if task.gradients else depth)
+    return len(task.stacks) * len(task.seeds) * (3 * depth - task.kept if task.gradients else depth)
 
 
 def _ignoring_ticks(function: Callable[[Stack], T], stack: Stack, tick: Tick) -> T:

@@ -1,5 +1,6 @@
 """Both passes through stacks that share their draws, for a few seeds at once."""
 
+import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -49,7 +50,8 @@ class Task:
     seeds: range
     batch: int
     gradients: bool
-    segment: int  # the backward pass holds this many layers at a time, and recomputes the rest
+    kept: int  # the backward pass finds this many last layers on its tape...
+    segment: int  # ...and recomputes the others, this many at a time
     sampled_layers: frozenset[int] = frozenset()  # where values are kept for histograms...
     sampled_seeds: range = range(0)  # ...and for which seeds
     nudge: int = 0  # if not 0, picks a pattern of rounding errors to add at each layer
@@ -244,7 +246,8 @@ class _Pass:
 def propagate(task: Task, tick: Tick) -> list[Outcome]:
     """Run a task. `tick` hears how many (stack, seed) pairs passed each layer, and may raise to stop it."""
     first = task.stacks[0]
-    segments = [range(start, min(start + task.segment, first.depth)) for start in range(0, first.depth, task.segment)]
+    edges = [*range(0, first.depth - task.kept, task.segment), first.depth - task.kept, first.depth]
+    segments = list(itertools.starmap(range, itertools.pairwise(edges)))
     pairs = len(task.stacks) * len(task.seeds)
 
     def advance(running: list[_Pass], segment: range, measure: bool, remember: bool) -> None:

@@ -18,6 +18,8 @@ _TABLES = 200  # bytes for one row of a table
 _STEP = 2**15  # numbers in one layer's array, over a task's seeds: enough to hide Python, and still cached
 _MATRICES = 2**18  # the same for a dense layer's matrices
 _TAPE = 2**23  # numbers that a task's backward pass keeps before it turns to recomputing
+_LONG_TAPES = 2**26  # numbers that all tasks' tapes may take, where recomputing is dear
+_SECONDS_TO_KEEP = 8e-9  # about what a number on a long tape costs, in page faults and cache misses
 _CHECKPOINTS = 2**22  # numbers that its checkpoints may take, even if fewer would do
 _GROUP = 2**26  # numbers that the stacks of one task may hold between them
 _BLOCKS_AT_ONCE = 3 * 2**28  # bytes that the tasks of written blocks take between them, beyond the first two
@@ -99,12 +101,26 @@ def group_stacks(stacks: Sequence[Stack], request: Request) -> list[Group]:
     return list(groups.values())
 
 
-def rough_seconds(group: Group, request: Request) -> float:
-    """One core's time for the group, to within a factor of a few."""
+def _layer_seconds(group: Group, request: Request, seeds: int, stacks: int) -> float:
+    """One core's time for a forward pass through one layer, to within a factor of a few."""
     numbers, rows = max(group.step, group.inner), request.batch * group.stacks[0].tokens
-    per_seed = group.matrix * 2e-9 + len(group.stacks) * (numbers * 8e-9 + group.matrix * rows * 4e-11)
-    per_layer = len(request.seeds) * per_seed + len(group.stacks) * 2.5e-5 * (4 if group.inner else 1)
+    per_seed = group.matrix * 2e-9 + stacks * (numbers * 8e-9 + group.matrix * rows * 4e-11)
+    return seeds * per_seed + stacks * 2.5e-5 * (4 if group.inner else 1)
+
+
+def rough_seconds(group: Group, request: Request) -> float:
+    per_layer = _layer_seconds(group, request, len(request.seeds), len(group.stacks))
     return group.stacks[0].depth * per_layer * (3.5 if request.gradients else 1)
+
+
+def _tape(depth: int, per_layer: int, checkpoint: int, room: int) -> tuple[int, int]:
+    """How many last layers to keep for the backward pass, in `room` numbers, and how many to recompute at a time."""
+    if per_layer * depth <= max(room, _TAPE):
+        return depth, depth
+    segment = math.isqrt(depth * checkpoint // per_layer)  # as much in checkpoints as on the tape is the least memory
+    segment = min(segment, math.ceil(depth * checkpoint / _CHECKPOINTS))  # a shorter one stays in the cache
+    segment = min(max(1, segment), depth)
+    return max(segment, room // per_layer), segment
 
 
 def _cut(group: Group, request: Request, workers: int) -> tuple[list[Task], int]:
@@ -122,16 +138,17 @@ def _cut(group: Group, request: Request, workers: int) -> tuple[list[Task], int]
 
     output = step * max(stacks[0].fans) // stacks[0].widest
     checkpoint = sharing * (together * output + 30)
-    per_layer = together * (matrix or step) + sharing * (together * max(2 * step, group.inner) + 200)
-    segment, numbers = depth, 10 * checkpoint + together * (4 * matrix + 3 * sharing * group.inner)
+    per_layer = together * (matrix or step) + sharing * (together * max(3 * step, group.inner) + 100)
+    numbers = 10 * checkpoint + together * (4 * matrix + 3 * sharing * group.inner)
+    kept = segment = depth
     if request.gradients:
-        if per_layer * depth > _TAPE:  # as much in checkpoints as on the tape is the least memory
-            segment = max(1, math.isqrt(depth * checkpoint // per_layer))
-            segment = min(segment, math.ceil(depth * checkpoint / _CHECKPOINTS))  # a shorter one stays in the cache
-        numbers += segment * per_layer + depth // segment * checkpoint
+        is_dear = _layer_seconds(group, request, together, sharing) > _SECONDS_TO_KEEP * per_layer
+        kept, segment = _tape(depth, per_layer, checkpoint, _LONG_TAPES // max(workers, 2) if is_dear else 0)
+        numbers += kept * per_layer + (depth - kept) // segment * checkpoint
     shown, pooled = frozenset(request.at_layers), pooled_seeds(stacks[0], request)
+    shared = request.batch, request.gradients, kept, segment, shown, pooled, request.nudge
     tasks = [
-        Task(tuple(part), group.engine, chunk, request.batch, request.gradients, segment, shown, pooled, request.nudge)
+        Task(tuple(part), group.engine, chunk, *shared)
         for part in split(stacks, groups)
         for chunk in split(seeds, chunks)
     ]
