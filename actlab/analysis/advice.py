@@ -1,6 +1,5 @@
 """The next step for a stack in trouble: a command that gives a healthy result, or else what to change."""
 
-import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -38,7 +37,7 @@ class Asked:
 
 def bearable_dropout(stack: Stack) -> float:
     """The largest round probability, up to the stack's own, whose noise stays under the signal."""
-    exposed = sum(not stack.skip(layer) for layer in range(stack.depth)) + stack.has_skips
+    exposed = stack.skips.count(0) + stack.has_skips
     signal = max(1 - stack.inputs.corr, 1 - _MOST_ALIKE)
     limit = 1 - (1 + signal) ** (-1 / exposed)
     unit = 10.0 ** math.floor(math.log10(limit))
@@ -90,9 +89,12 @@ def _he_is_enough(asked: Asked) -> bool:
 
 def _lost_by_narrowing(stack: Stack) -> float:
     """Even orthogonal weights drop directions where a layer narrows. One funnel is allowed for, but not many."""
-    fans = list(itertools.takewhile(lambda fan: fan > 1, stack.fans)) or [1]  # one direction can't collapse further
-    lost = sum(max(0, 1 / fan_out - 1 / fan_in) for fan_in, fan_out in itertools.pairwise(fans))
-    return lost - (1 / min(fans) - 1 / fans[0])
+    fans = np.array(stack.fans)
+    fans = fans[np.minimum.accumulate(fans) > 1]  # one direction can't collapse further
+    if not fans.size:
+        return 0.0
+    lost = np.maximum(np.diff(1 / fans), 0).sum()
+    return float(lost - (1 / fans.min() - 1 / fans[0]))
 
 
 def _beyond_weights(stack: Stack) -> str | None:

@@ -1,5 +1,6 @@
 """A stack, resolved: all that the engines and the theory need to know about one network."""
 
+import itertools
 import math
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -164,6 +165,8 @@ class Stack:
         """The keys as numbers: every layer's in a classic stack, and else the last layer's."""
         return self.settings.at(self.depth - 1, self.depth, self.widths[-1])
 
-    def skip(self, layer: int) -> float:
-        """In the default block, the branch's weight beside the skip connection; 0 where the layer has no skip."""
-        return self.last.residual if self.fans[layer] == self.widths[layer] else 0.0
+    @cached_property
+    def skips(self) -> tuple[float, ...]:
+        """In the default block, each layer's weight on its branch beside the skip connection; 0 where it has none."""
+        weight = self.last.residual
+        return tuple(weight if fan_in == fan_out else 0.0 for fan_in, fan_out in itertools.pairwise(self.fans))

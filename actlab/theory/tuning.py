@@ -43,7 +43,7 @@ def _is_rectifier(stack: Stack) -> bool:
 
 def _branch_scale(stack: Stack) -> float:
     """The factor on a nearly linear branch under which a residual stack ends with a variance near 2."""
-    skips = [stack.skip(layer) for layer in range(stack.depth)]
+    skips = stack.skips
     if not any(skips):
         return 1.0
 
