@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import json
 import re
 from collections import defaultdict
@@ -17,7 +18,7 @@ from actlab.scaled import Array, Scaled
 
 Cells = Mapping[str, Sequence[str]]  # one stack's columns, as text
 
-_ROWS_AT_ONCE = 20_000
+_ROWS_AT_ONCE = 2_000
 _NEEDS_QUOTES = re.compile('[,";\r\n]')
 
 
@@ -37,23 +38,31 @@ def _cell(value: Any) -> bytes:
     return ('"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text).encode()
 
 
-def _cells(values: Array) -> list[bytes]:
-    """orjson prints the shortest digits that read back exactly, thirty times faster than repr."""
-    if values.dtype.kind not in "if":
-        return list(map(_cell, values.tolist()))
-    text = orjson.dumps(np.ascontiguousarray(values), option=orjson.OPT_SERIALIZE_NUMPY)
-    return text[1:-1].replace(b"null", b"").split(b",")
+def _numbers(*columns: Array) -> list[bytes]:
+    """Each row's cells, joined. orjson prints the shortest digits that read back exactly, thirty times as fast as repr."""
+    text = orjson.dumps(np.column_stack(columns), option=orjson.OPT_SERIALIZE_NUMPY)
+    return text[2:-2].replace(b"null", b"").split(b"],[")
 
 
-def _scaled_cells(column: Scaled) -> list[bytes]:
-    if np.isnan(column.values).all():
-        return [b""] * len(column.values)
-    cells = _cells(column.floats())
-    if column.exponent is not None:
-        indices, digits, tens = column.beyond_float()
-        for index, text, power in zip(indices, _cells(digits), tens, strict=False):
-            cells[index] = b"%be%+d" % (text, power)
+def _key_cells(values: Array) -> list[bytes]:
+    return _numbers(values) if values.dtype.kind in "if" else list(map(_cell, values.tolist()))
+
+
+def _cells_of_any_size(column: Scaled) -> list[bytes]:
+    cells = _numbers(column.floats())
+    indices, digits, tens = column.beyond_float()
+    for index, text, power in zip(indices, _numbers(digits), tens, strict=False):
+        cells[index] = b"%be%+d" % (text, power)
     return cells
+
+
+def _value_cells(columns: Iterable[Scaled]) -> Iterator[list[bytes]]:
+    """Neighbours that are plain floats are written together, which is quicker."""
+    for is_plain, neighbours in itertools.groupby(columns, lambda column: not column.cell_powers().any()):
+        if is_plain:
+            yield _numbers(*(column.values for column in neighbours))
+        else:
+            yield from map(_cells_of_any_size, neighbours)
 
 
 def write_tables(tables: Iterable[Table]) -> Iterator[bytes]:
@@ -63,8 +72,8 @@ def write_tables(tables: Iterable[Table]) -> Iterator[bytes]:
         label, length = _cell(table.label) + b",", len(next(iter(table.keys.values())))
         for start in range(0, length, _ROWS_AT_ONCE):
             part = slice(start, start + _ROWS_AT_ONCE)
-            columns = [_cells(column[part]) for column in table.keys.values()]
-            columns += [_scaled_cells(column[part]) for column in table.values.values()]
+            columns = [_key_cells(column[part]) for column in table.keys.values()]
+            columns += _value_cells(column[part] for column in table.values.values())
             yield label + (b"\n" + label).join(map(b",".join, zip(*columns, strict=True))) + b"\n"
 
 
