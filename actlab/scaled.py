@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Context, Decimal
 from typing import Any
@@ -16,7 +16,7 @@ from actlab.decimals import UNBOUNDED, Number, fits_a_float
 Array = NDArray[Any]
 
 _LOW, _HIGH = 2.0**-600, 2.0**600  # bounds on a row's sum of squares, leaving room for a layer's growth
-_FEW = 100  # values for each exponent, up to which ldexp is as quick as a product
+_FEW = 8  # values for each exponent, up to which ldexp is as quick as a product
 _OF_ZERO = -(2**40)  # the exponent of a row of zeros, which any other outweighs
 
 # log10(2) in two parts, the first so short that its product with any exponent is exact.
@@ -103,7 +103,7 @@ class Scaled:
         if factor and not 2.0**-50 < abs(factor) < 2.0**50:
             factor, power = math.frexp(factor)
             exponent = self.row_powers() + power
-        return Scaled(np.multiply(self.values, factor, out=self.values if in_place else None), exponent)
+        return Scaled(np.multiply(self.values, factor, self.values if in_place else None), exponent)
 
     def plus(self, other: Scaled) -> Scaled:
         if self.exponent is None and other.exponent is None:
@@ -163,8 +163,8 @@ class Scaled:
             found.append(Scaled(mixed, None if self.exponent is None else np.where(mixed == 0, 0, top)))
         return found
 
-    def beyond_float(self) -> tuple[list[int], Array, list[int]]:
-        """The values that float64 can't hold: their flat indices, their first 13 digits, and their powers of ten."""
+    def beyond_float(self) -> Iterator[tuple[int, bytes]]:
+        """For each value that float64 can't hold, its flat index and its decimal text to 13 digits."""
         fraction, power = np.frexp(self.values.ravel())
         power = power + self.cell_powers().ravel()
         (where,) = np.nonzero((np.abs(power) > 1020) & (np.abs(fraction) > 0))
@@ -172,14 +172,16 @@ class Scaled:
         tens = np.floor(head)
         digits = fraction[where] * 10 ** (head - tens + power[where] * _LOG2_TAIL)
         carry = np.floor(np.log10(np.abs(digits)))
-        return where.tolist(), np.round(digits / 10**carry, 12), (tens + carry).astype(np.int64).tolist()
+        whole, decimals = np.divmod(np.rint(np.abs(digits) * 10 ** (12 - carry)), 1e12)
+        parts = np.array([np.copysign(whole, digits), decimals, tens + carry], np.int64).tolist()
+        return zip(where.tolist(), map(b"%d.%012de%+d".__mod__, zip(*parts, strict=True)), strict=True)
 
     def numbers(self) -> list[Any]:
         """A flat list: floats, Decimals past float64's range, and None for empty cells."""
         values = [None if value != value else value for value in self.floats().ravel().tolist()]
         if self.exponent is not None:
-            for index, digits, tens in zip(*self.beyond_float(), strict=True):
-                values[index] = Decimal(f"{digits:.12f}e{tens}")
+            for index, text in self.beyond_float():
+                values[index] = Decimal(text.decode())
         return values
 
     def number(self, index: int) -> Any:

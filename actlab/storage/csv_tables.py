@@ -39,7 +39,7 @@ def _cell(value: Any) -> bytes:
 
 
 def _numbers(*columns: Array) -> list[bytes]:
-    """Each row's cells, joined. orjson prints the shortest digits that read back exactly, thirty times as fast as repr."""
+    """Each row's cells, joined. orjson prints the shortest digits that read back exactly, far faster than repr."""
     text = orjson.dumps(np.column_stack(columns), option=orjson.OPT_SERIALIZE_NUMPY)
     return text[2:-2].replace(b"null", b"").split(b"],[")
 
@@ -50,9 +50,8 @@ def _key_cells(values: Array) -> list[bytes]:
 
 def _cells_of_any_size(column: Scaled) -> list[bytes]:
     cells = _numbers(column.floats())
-    indices, digits, tens = column.beyond_float()
-    for index, text, power in zip(indices, _numbers(digits), tens, strict=False):
-        cells[index] = b"%be%+d" % (text, power)
+    for index, text in column.beyond_float():
+        cells[index] = text
     return cells
 
 

@@ -138,10 +138,6 @@ def _layers(stack: Stack, with_gap: bool) -> Iterator[Layer]:
         yield layer
 
 
-def _corr(z: Signal) -> float:
-    return round(float(1 - z.gap / z.square), _CORR_DECIMALS) + 0.0
-
-
 def predict(stack: Stack, with_gap: bool = True) -> dict[str, Scaled]:
     """The theory's columns of layers.csv. Cells are empty from where it doesn't apply."""
     with localcontext(UNBOUNDED), np.errstate(all="ignore"):
@@ -152,7 +148,8 @@ def predict(stack: Stack, with_gap: bool = True) -> dict[str, Scaled]:
             "theory_mean": [layer.h.mean for layer in layers],
             "theory_var": [layer.h.var for layer in layers],
             "theory_pre_var": [layer.z and layer.z.var for layer in layers],
-            "theory_corr": [layer.z and _corr(layer.z) for layer in layers],
+            "theory_corr": [layer.z and 1 - layer.z.gap / layer.z.square for layer in layers],
             "theory_grad_var": gradients if len(layers) == stack.depth else [],
         }
-    return {name: Scaled.from_numbers(cells + [None] * (stack.depth - len(cells))) for name, cells in columns.items()}
+    found = {name: Scaled.from_numbers(cells + [None] * (stack.depth - len(cells))) for name, cells in columns.items()}
+    return found | {"theory_corr": Scaled(found["theory_corr"].floats().round(_CORR_DECIMALS) + 0.0)}
