@@ -30,9 +30,9 @@ def merge(h: Scaled) -> Scaled:
 
 
 def are_merged(rows: Array) -> Array:
-    """For each network, whether it has several rows and all are equal."""
-    merged = (rows[..., 0, -1] == rows[..., -1, -1]) & (rows.shape[-2] > 1)
-    return (rows == rows[..., :1, :]).all(axis=(-2, -1)) if merged.any() else merged
+    """For each network, whether its rows are all equal."""
+    merged = rows[..., 0, -1] == rows[..., -1, -1]
+    return (rows == rows[..., :1, :]).all(axis=(-2, -1)) if np.count_nonzero(merged) else merged
 
 
 def map_rows(spread: Spread, function: Callable[..., Array], *batches: Array) -> Array:

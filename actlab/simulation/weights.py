@@ -84,7 +84,7 @@ def _quick_factor(rows: Array, with_frame: bool) -> tuple[Array, Array | None]:
 def _factor_inputs(rows: Array, with_frame: bool) -> tuple[Array, Array | None]:
     """As `_quick_factor`. Inputs that have merged span one direction, and the rest of their frame is left zero."""
     count, width = rows.shape[-2:]
-    if count * width < WORTH_MERGING or not (merged := are_merged(rows)).any():
+    if count == 1 or count * width < WORTH_MERGING or not (merged := are_merged(rows)).any():
         return _quick_factor(rows, with_frame)
     directions = min(count, width)
     lower, frame = np.zeros((len(rows), count, directions)), np.zeros((len(rows), directions, width))

@@ -31,6 +31,7 @@ _FARTHEST = 480  # the power of two up to which the quadrature works
 _SETTLED = Decimal("1e-15")  # a relative change that is only rounding
 _MERGED = Decimal("1e-300")  # a gap under this share of the mean square has stopped mattering
 _CORR_DECIMALS = 7
+_HALF_BITS = math.log2(10) / 2  # from a square's power of ten to its root's power of two
 
 
 class Layer(NamedTuple):
@@ -54,7 +55,7 @@ def _doubles_at(activation: Activation, size: int) -> bool:
 
 def _unit(activation: Activation, z: Signal) -> Decimal:
     """A factor that can be taken out of z, and put back on f(z), to bring it into float64's range."""
-    size = round(z.square.adjusted() * math.log2(10) / 2) if z.square else 0
+    size = round(square.adjusted() * _HALF_BITS) if (square := z.square) else 0
     edge = max(-_FAR, min(size, _FAR))
     if size == edge:
         return ONE
@@ -76,7 +77,8 @@ def _activate(with_gap: bool, activation: Activation, z: Signal) -> tuple[Signal
         gap = separation(activation, mean, q, d) if with_gap and d == d else math.nan
     except Unresolved:
         gap = math.nan
-    out = Signal(decimal(single.mean), decimal(single.var), decimal(gap))
+    var = decimal(single.var)
+    out = Signal(decimal(single.mean), var, var if gap == single.var else decimal(gap))
     return out if unit is ONE else out.times(unit), decimal(single.slope2)
 
 

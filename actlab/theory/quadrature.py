@@ -6,7 +6,7 @@ one width. So the activation is evaluated once for each octave, and a layer cost
 
 import math
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -70,6 +70,10 @@ class _Rule:
     features: Array
     reach: int
 
+    @cached_property
+    def squares(self) -> Array:
+        return self.nodes * self.nodes
+
 
 @lru_cache(maxsize=1024)
 def _rule(activation: Activation, centre: float, unit: float, reach: int = 9) -> _Rule:
@@ -131,8 +135,8 @@ def moments(activation: Activation, mean: float, q: float) -> Moments:
         return Moments(float(activation.value(point)[0]), 0.0, float(activation.slope(point)[0] ** 2))
     centre, unit = _place(mean, math.sqrt(q))
     rule = _rule(activation, centre, unit)
-    offsets = rule.nodes if mean == centre else rule.nodes + (centre - mean) / unit
-    mass, first, second, slope2 = (rule.table @ np.exp(offsets * offsets * (-0.5 * unit * unit / q))).tolist()
+    squares = rule.squares if mean == centre else (rule.nodes + (centre - mean) / unit) ** 2
+    mass, first, second, slope2 = rule.table.dot(np.exp(squares * (-0.5 * unit * unit / q))).tolist()
     rise, square = first / mass, second / mass
     average = rule.level + rise
     return Moments(
