@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import wait
 from contextlib import contextmanager, suppress
-from multiprocessing import Pipe, resource_tracker
+from multiprocessing import Pipe, get_context, resource_tracker
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -28,29 +28,26 @@ _ENVIRONMENT = {
     "PYTHONSAFEPATH": "1",  # a user's random.py in the working directory isn't the standard one
 }
 
-_ticks: Connection  # in a helper, where its progress goes
+_work: Callable[..., Any]  # in a helper, what it does with each task...
+_ticks: Connection  # ...and where its progress goes
 
 
 class Helpers:
     """A pool whose tasks report their progress, stop when it is closed, and end if this process is killed."""
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, work: Callable[..., Any], fork: bool) -> None:
         self._ticks, ticking = Pipe(duplex=False)
         watching, self._alive = Pipe(duplex=False)
         self._reading = threading.Lock()
-        paths = os.pathsep.join(path for path in sys.path if isinstance(path, str) and path)
-        environment = {**_ENVIRONMENT, "PYTHONPATH": paths}
-        with _inherited(environment):  # by the trackers of semaphores, which are interpreters too
-            if os.name == "posix":
-                resource_tracker.ensure_running()  # if loky started it later, that would unblock Ctrl-C
-            self._pool = ProcessPoolExecutor(count, initializer=_start, initargs=(ticking, watching), env=environment)
+        arguments = work, ticking, watching
+        self._pool = _forked(count, (*arguments, self._ticks, self._alive)) if fork else _spawned(count, arguments)
 
-    def run(self, work: Callable[..., Any], task: Any, tick: Callable[[int], None]) -> Any:
+    def run(self, task: Any, tick: Callable[[int], None]) -> Any:
         """`work(task, tick)`, done by a helper. Call it from a thread other than the main one."""
         if os.name == "posix":  # helpers inherit this from the thread, so Ctrl-C can't catch one in its imports
             signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:
-            future, finished = self._pool.submit(_serve, work, task), False
+            future, finished = self._pool.submit(_serve, task), False
             while not finished:
                 finished = bool(wait([future], _TICK_SECONDS).done)
                 tick(self._progress())
@@ -69,6 +66,25 @@ class Helpers:
         self._ticks.close()  # a task that is still running fails at its next tick
         self._pool.shutdown()
         self._alive.close()
+
+
+def _forked(count: int, arguments: tuple[Any, ...]) -> ProcessPoolExecutor:
+    pool = ProcessPoolExecutor(count, context=get_context("fork"), initializer=_start, initargs=arguments)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])  # until the helpers ignore it
+    try:
+        pool.submit(int)  # the first task starts them, which must be before this process has other threads
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    return pool
+
+
+def _spawned(count: int, arguments: tuple[Any, ...]) -> ProcessPoolExecutor:
+    paths = os.pathsep.join(path for path in sys.path if isinstance(path, str) and path)
+    environment = {**_ENVIRONMENT, "PYTHONPATH": paths}
+    with _inherited(environment):  # by the trackers of semaphores, which are interpreters too
+        if os.name == "posix":
+            resource_tracker.ensure_running()  # if loky started it later, that would unblock Ctrl-C
+        return ProcessPoolExecutor(count, initializer=_start, initargs=arguments, env=environment)
 
 
 @contextmanager
@@ -92,9 +108,11 @@ def _cause(error: BaseException) -> str:
     return " ".join(str(error.__cause__ or error).strip('"\n ').splitlines()[-1].split())
 
 
-def _start(ticks: Connection, parent: Connection) -> None:
-    global _ticks
-    _ticks = ticks
+def _start(work: Callable[..., Any], ticks: Connection, parent: Connection, *parents_ends: Connection) -> None:
+    global _work, _ticks
+    _work, _ticks = work, ticks
+    for end in parents_ends:  # a forked copy would keep its pipe open after the parent closed it
+        end.close()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     gc.set_threshold(200_000)  # imports make many objects and little garbage
     atexit.register(os._exit, 0)  # the run waits for a helper to end, and it has nothing to tidy
@@ -107,7 +125,7 @@ def _end_with(parent: Connection) -> None:
     os._exit(1)
 
 
-def _serve(work: Callable[..., Any], task: Any) -> Any:
+def _serve(task: Any) -> Any:
     unsent, due = 0, 0.0
 
     def tick(amount: int) -> None:
@@ -118,6 +136,6 @@ def _serve(work: Callable[..., Any], task: Any) -> Any:
             unsent, due = 0, time.monotonic() + _TICK_SECONDS
 
     with one_blas_thread():
-        result = work(task, tick)
+        result = _work(task, tick)
     _ticks.send(unsent)
     return result

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
+from glob import glob
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -43,6 +44,11 @@ def _can_start_helpers() -> bool:
     from multiprocessing import current_process
 
     return bool(sys.executable) and not getattr(sys, "frozen", False) and not current_process().daemon
+
+
+def can_fork() -> bool:
+    """A forked helper is ready at once, where a new one takes 0.15 s. It is safe on Linux, with no other thread."""
+    return sys.platform == "linux" and len(glob("/proc/self/task/*")) == 1
 
 
 def _share(pool: Executor, function: Callable[..., Any], *columns: Iterable[Any]) -> list[Any]:
@@ -93,7 +99,7 @@ def run_tasks(
         if processes and _can_start_helpers():
             from actlab.simulation.helpers import Helpers
 
-            helper = cleanup.enter_context(closing(Helpers(workers - 1))).run
+            helper = cleanup.enter_context(closing(Helpers(workers - 1, work, can_fork()))).run
         for index in range(workers):
             idle.put(helper if index else None)
         pool = cleanup.enter_context(ThreadPoolExecutor(workers))
@@ -104,7 +110,7 @@ def run_tasks(
             elsewhere = idle.get()
             try:
                 tick(0)
-                return elsewhere(work, task, tick) if elsewhere else work(task, tick)
+                return elsewhere(task, tick) if elsewhere else work(task, tick)
             except Exception as error:  # the first failure stops the other tasks, and is the one to report
                 failures.append(error)
                 stop.set()
