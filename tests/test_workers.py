@@ -82,11 +82,35 @@ def test_helpers_count_towards_memory():
     assert room_for(0, 2**20, "", processes=True) < MAX_MEMORY / 50e6 < room_for(0, 2**20, "")
 
 
-def test_helpers_end_when_their_parent_is_killed(here, posix):
+def test_a_process_with_other_threads_is_never_forked(posix):
+    script = """if True:
+        import os, threading
+        from actlab.simulation.workers import can_fork
+        alone = can_fork()
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
+        print(alone, can_fork())"""
+    environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=environment)
+    assert done.stdout == f"{sys.platform == 'linux'} False\n"
+
+
+def test_helpers_draw_the_figures_that_one_process_does(here):
+    for workers in ("1", "2"):
+        command = [*ACTLAB, "compare", "tanh", "relu", "--depth", "12", "--workers", workers, "--out", workers]
+        subprocess.run(command, check=True, capture_output=True)
+    figures = sorted(path.name for path in Path("1").glob("*.png"))
+    assert len(figures) > 8
+    for name in [*figures, "report.html"]:
+        assert Path("1", name).read_bytes() == Path("2", name).read_bytes()
+
+
+@pytest.mark.parametrize("blas_threads", ["1", "2"], ids=["forked", "spawned"])
+def test_helpers_end_when_their_parent_is_killed(here, posix, monkeypatch, blas_threads):
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", blas_threads)
     psutil = pytest.importorskip("psutil")
     process = subprocess.Popen([*ACTLAB, "compare", "tanh", "--depth", "100000", "--workers", "2"])
     deadline = time.monotonic() + 60
-    while not any("LokyProcess" in str(each.cmdline()) for each in psutil.Process(process.pid).children()):
+    while not any(sum(each.cpu_times()[:2]) > 0.5 for each in psutil.Process(process.pid).children()):
         assert time.monotonic() < deadline
         time.sleep(0.1)
     time.sleep(1)

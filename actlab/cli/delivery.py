@@ -56,9 +56,13 @@ def _show(result: Result) -> None:
     screen.line()
 
 
+def _save(result: Result, folder: Path, options: Options) -> Saved:
+    return result.save(folder, plots=not options.no_plots, format=options.format, workers=options.workers)
+
+
 def _deliver(result: Result, folder: Path, options: Options) -> None:
     try:
-        saved = result.save(folder, plots=not options.no_plots, format=options.format)
+        saved = _save(result, folder, options)
     finally:  # the verdict is worth seeing even if it can't be saved
         if not options.json:
             _show(result)
@@ -112,7 +116,7 @@ def _emit(
     if isinstance(result, Repair) and (result.findings or not result.edits):
         print(result.after if result.findings else sentences.comparison(result), file=sys.stderr)
     if folder:
-        announce(result.save(folder, plots=not options.no_plots, format=options.format))
+        announce(_save(result, folder, options))
 
 
 def deliver_tuning(stacks: list[Any], options: Options, emit: str | None, file: str | None) -> None:

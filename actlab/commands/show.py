@@ -49,7 +49,7 @@ class Gallery:
         from actlab.display import figures
 
         drawings = figures.gallery_figures(self.activations, self.curves)
-        return {f"{stem}.{format}": images[format] for stem, images in figures.render(drawings, [format])}
+        return {f"{stem}.{format}": figures.render(draw, [format])[format] for stem, draw in drawings.items()}
 
     def save(self, folder: PathLike, *, plots: bool = True, format: str = "png") -> Saved:
         """Write the figures, and the properties as run.json."""

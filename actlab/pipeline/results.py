@@ -11,6 +11,7 @@ from typing import Any
 from actlab.config.values import choice
 from actlab.display import sentences
 from actlab.errors import ActlabError, located
+from actlab.pipeline.resources import worker_count
 from actlab.records.experiments import (
     ProbeRecord,
     Record,
@@ -21,6 +22,7 @@ from actlab.records.experiments import (
     TuningRecord,
 )
 from actlab.records.tables import Row
+from actlab.simulation.workers import Tick, can_fork, core_count, run_tasks
 from actlab.storage import archive
 from actlab.storage.folder import publish
 
@@ -71,10 +73,13 @@ class Result(Record):
     def __str__(self) -> str:
         return sentences.summary(self)
 
-    def save(self, folder: PathLike, *, plots: bool = True, format: str = "png") -> Saved:
+    def save(
+        self, folder: PathLike, *, plots: bool = True, format: str = "png", workers: int | str | None = None
+    ) -> Saved:
         """Write the result folder. An earlier, different result there is kept as NAME.1, NAME.2, ..."""
         folder, format = Path(folder), figure_format(format)
-        files = itertools.chain(archive.data_files(self, folder), self._pictures(format) if plots else ())
+        pictures = self._pictures(format, worker_count(workers)) if plots else ()
+        files = itertools.chain(archive.data_files(self, folder), pictures)
         return Saved(folder, *publish(folder, files, archive.manifest_of(self)))
 
     def plot(self, name: str | None = None) -> Any:
@@ -83,22 +88,28 @@ class Result(Record):
 
         return figures.figure(self, name)
 
-    def _pictures(self, format: str) -> Iterator[tuple[str, list[bytes]]]:
+    def _pictures(self, format: str, workers: int) -> Iterator[tuple[str, list[bytes]]]:
         from actlab.display import figures, report
 
+        headlines = figures.headline_figures(self)
+        drawings = headlines | figures.histogram_figures(self)
+
+        def render(stem: str, tick: Tick) -> dict[str, bytes]:
+            return figures.render(drawings[stem], {format, "png"} if stem in headlines else [format])
+
         embedded = {}
-        for stem, images in figures.render(figures.headline_figures(self), {format, "png"}):
-            embedded[stem] = images["png"]
-            yield f"{stem}.{format}", [images[format]]
-        for stem, images in figures.render(figures.histogram_figures(self), [format]):
+        rendered = run_tasks(render, list(drawings), core_count(workers), can_fork(), 0, None)
+        for stem, images in zip(drawings, rendered, strict=True):
+            if stem in headlines:
+                embedded[stem] = images["png"]
             yield f"{stem}.{format}", [images[format]]
         yield "report.html", [report.page(self, embedded).encode(errors="replace")]
 
     def _repr_html_(self) -> str:
         from actlab.display import figures, report
 
-        first = dict(itertools.islice(figures.headline_figures(self).items(), 1))
-        return report.notebook_cell(self, {stem: images["png"] for stem, images in figures.render(first, ["png"])})
+        first = itertools.islice(figures.headline_figures(self).items(), 1)
+        return report.notebook_cell(self, {stem: figures.render(draw, ["png"])["png"] for stem, draw in first})
 
 
 class RunResult(Result, RunRecord):

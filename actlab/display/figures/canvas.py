@@ -1,11 +1,9 @@
 """The look that every figure shares. Layouts are fixed, since matplotlib's solvers cost more than drawing."""
 
 import io
-import itertools
 import math
 import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -63,24 +61,16 @@ def _vector(figure: Figure, format: str) -> bytes:
     return buffer.getvalue()
 
 
-def render(drawings: Mapping[str, Drawing], formats: Collection[str]) -> Iterator[tuple[str, dict[str, bytes]]]:
-    """Each figure's name, and its bytes in each format. A second core compresses one while the next is drawn."""
-
-    def started(draw: Drawing) -> Callable[[], dict[str, bytes]]:
-        with own_style():
-            figure = draw()
-            images = {format: _vector(figure, format) for format in formats if format != "png"}
-            if "png" not in formats:
-                return lambda: images
-            figure.set_dpi(_DPI)
-            (canvas := FigureCanvasAgg(figure)).draw()
-        png = encoder.submit(_png, canvas.buffer_rgba())
-        return lambda: images | {"png": png.result()}
-
-    with ThreadPoolExecutor(1) as encoder:
-        waiting: Iterator[Any] = itertools.chain(map(started, drawings.values()), [None])
-        for name, (finish, _) in zip(drawings, itertools.pairwise(waiting), strict=True):
-            yield name, finish()
+def render(draw: Drawing, formats: Collection[str]) -> dict[str, bytes]:
+    """The figure's bytes in each format. One thread can compress a PNG while another draws."""
+    with own_style():
+        figure = draw()
+        images = {format: _vector(figure, format) for format in formats if format != "png"}
+        if "png" not in formats:
+            return images
+        figure.set_dpi(_DPI)
+        (canvas := FigureCanvasAgg(figure)).draw()
+    return images | {"png": _png(canvas.buffer_rgba())}
 
 
 def line_style(index: int) -> dict[str, Any]:
