@@ -50,7 +50,8 @@ def _pairs(rows: Heads, columns: Heads, counted: Array) -> Heads:
 def _rounding(rows: Heads, columns: Heads, powers: Array) -> Array:
     """The error that each of `_pairs`' products may have, in units of 2**powers."""
     first, second = (np.linalg.norm(each.values, axis=-1, keepdims=True) for each in (rows, columns))
-    return shift(_ROUNDING * first * second.mT, rows.powers + columns.powers.mT - powers)
+    errors, exponent = _ROUNDING * first * second.mT, rows.powers + columns.powers.mT - powers
+    return shift(errors, exponent) if exponent.any() else errors
 
 
 def _mixed(matrix: Array, powers: Array | int, tokens: Heads, faults: Faults | None) -> Scaled:
