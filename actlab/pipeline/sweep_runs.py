@@ -21,10 +21,10 @@ from actlab.records.columns import BAND, BANDED, SWEPT
 from actlab.records.tables import Row
 from actlab.simulation.ensemble import simulate
 from actlab.simulation.tasks import (
-    WORTH_A_PROCESS,
     Request,
     group_stacks,
     is_portable,
+    is_worth_helpers,
     room_for_points,
     rough_seconds,
     split,
@@ -74,7 +74,7 @@ def _compute(todo: dict[Stack, int], request: Request, resources: Resources) -> 
     if resources.scheduler:
         yield from run_on_cluster(run_batch, batches, resources.scheduler)
     else:
-        workers = min(cores, room_for_points(list(todo), request)) if seconds > WORTH_A_PROCESS else 1
+        workers = min(cores, room_for_points(list(todo), request)) if is_worth_helpers(seconds) else 1
         yield from run_tasks(run_batch, batches, workers, all(map(is_portable, todo)), 0, None)
 
 

@@ -260,7 +260,7 @@ def propagate(task: Task, tick: Tick) -> list[Outcome]:
 
     with np.errstate(all="ignore"), spare_cores(task.cores) as (spread, background):
         draws = Draws(task.seeds, first.depth, spread)
-        source = WeightSource(task.engine, draws, task.batch * first.tokens, spread)
+        source = WeightSource(task.engine, draws, task.batch * first.tokens)
         passes = [_Pass(task, stack, draws, background) for stack in task.stacks]
         checkpoints = []
         for segment in segments:

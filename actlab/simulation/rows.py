@@ -14,8 +14,8 @@ Spread = Callable[..., Iterable[Any]]  # `map`, or a pool's
 WORTH_MERGING = 2**10  # numbers in one network's batch
 _ROUNDING = 2.0**-48  # merged inputs stay a few rounding errors apart, since each layer adds new ones
 _BLOCK_NUMBERS = 2**16  # a block of this many stays in the cache
-_BLOCK_ROWS = 512  # BLAS packs the matrix anew for each block, which costs too much for fewer
-_LARGE_PRODUCT = 2**23  # multiplications for one network
+_BLOCK_LENGTH = 512  # of a product. BLAS packs the other operand anew for each block, so they should be few
+_LARGE_PRODUCT = 2**24  # multiplications for one network
 
 
 def merge(h: Scaled) -> Scaled:
@@ -52,6 +52,14 @@ def map_rows(spread: Spread, function: Callable[..., Array], *batches: Array) ->
     return result
 
 
+def _blocks(rows: Array, matrix: Array, out: Array) -> tuple[Iterable[Array], ...]:
+    """The operands of one network's product, cut across its longer side into an even number of parts."""
+    count = 2 * math.ceil(max(out.shape) / _BLOCK_LENGTH / 2)
+    if out.shape[0] >= out.shape[1]:
+        return np.array_split(rows, count), repeat(matrix), np.array_split(out, count)
+    return repeat(rows), np.array_split(matrix, count, axis=1), np.array_split(out, count, axis=1)
+
+
 def multiply(spread: Spread, rows: Array, matrix: Array) -> Array:
     """rows @ matrix. A large product goes in blocks that its shape alone sets, so no number depends on the cores."""
     count = rows.shape[-2]
@@ -60,11 +68,9 @@ def multiply(spread: Spread, rows: Array, matrix: Array) -> Array:
     networks = np.broadcast_shapes(rows.shape[:-2], matrix.shape[:-2])
     result = np.empty((*networks, count, matrix.shape[-1]))
     rows, matrix = (np.broadcast_to(each, networks + each.shape[-2:]) for each in (rows, matrix))
-    blocks = math.ceil(count / _BLOCK_ROWS)
     for network, is_merged in np.ndenumerate(are_merged(rows)):
         if is_merged:
             result[network] = rows[network][0] @ matrix[network]
         else:
-            parts, outs = (np.array_split(each[network], blocks) for each in (rows, result))
-            list(spread(np.matmul, parts, repeat(matrix[network]), outs))
+            list(spread(np.matmul, *_blocks(rows[network], matrix[network], result[network])))
     return result

@@ -10,7 +10,7 @@ from actlab.network.stack import Stack
 from actlab.network.steps.attention import Attention
 from actlab.simulation.propagation import Task
 from actlab.simulation.weights import choose_engine, is_implicit
-from actlab.simulation.workers import core_count
+from actlab.simulation.workers import can_fork, core_count
 
 MAX_MEMORY = 8 * 2**30
 _HELPER = 2**27  # bytes for a helper process: 50 MB of interpreter and libraries, and copies of its task
@@ -24,7 +24,7 @@ _CHECKPOINTS = 2**22  # numbers that its checkpoints may take, even if fewer wou
 _GROUP = 2**26  # numbers that the stacks of one task may hold between them
 _BLOCKS_AT_ONCE = 3 * 2**28  # bytes that the tasks of written blocks take between them, beyond the first two
 _POOLED = 2**18  # values that a histogram pools, from the first seeds
-WORTH_A_PROCESS = 0.4  # seconds of work
+WORTH_A_PROCESS = 0.4  # seconds of work, for one that must start afresh
 _FREES_THE_INTERPRETER = 2**17  # numbers in one operation
 
 
@@ -71,6 +71,10 @@ def is_portable(stack: Stack) -> bool:
     return stack.activation.source is not None and (rows is None or rows.nbytes < 2**24)
 
 
+def is_worth_helpers(seconds: float) -> bool:
+    return seconds > WORTH_A_PROCESS / (3 if can_fork() else 1)
+
+
 def split(items: Sequence, parts: int) -> list:
     return [items[len(items) * part // parts : len(items) * (part + 1) // parts] for part in range(parts)]
 
@@ -105,6 +109,8 @@ def _layer_seconds(group: Group, request: Request, seeds: int, stacks: int) -> f
     """One core's time for a forward pass through one layer, to within a factor of a few."""
     numbers, rows = max(group.step, group.inner), request.batch * group.stacks[0].tokens
     per_seed = group.matrix * 2e-9 + stacks * (numbers * 8e-9 + group.matrix * rows * 4e-11)
+    if any(linear.law == "orthogonal" for linear in group.stacks[0].linears):
+        per_seed += group.matrix**1.5 * 2e-10
     return seeds * per_seed + stacks * 2.5e-5 * (4 if group.inner else 1)
 
 
@@ -181,7 +187,7 @@ def plan(stacks: Sequence[Stack], request: Request, workers: int) -> Plan:
     room_for(tables, 0, "seeds, depth or bins")
     groups = group_stacks(stacks, request)
     threads = all(max(group.step, group.matrix) >= _FREES_THE_INTERPRETER for group in groups)
-    long = sum(rough_seconds(group, request) for group in groups) > WORTH_A_PROCESS
+    long = is_worth_helpers(sum(rough_seconds(group, request) for group in groups))
     workers = core_count(workers) if threads or long else 1
     cuts = [_cut(group, request, workers) for group in groups]
     processes = long and any(group.step < _FREES_THE_INTERPRETER for group in groups) and all(map(is_portable, stacks))

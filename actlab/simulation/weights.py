@@ -100,10 +100,6 @@ def _beyond(first: Array, second: Array) -> Array:
     return _triangle(np.concatenate([first, second], axis=-2))[..., first.shape[-2] :, :]
 
 
-def _mix(small: Array, rows: Array) -> Array:
-    return small * rows if small.shape[-1] == 1 else small @ rows
-
-
 def _pad(rows: Array, width: int) -> Array:
     if rows.shape[-1] == width:
         return rows
@@ -141,6 +137,12 @@ class ImplicitNormal:
     address: str = ""
     factored: dict[int, Any] = field(default_factory=dict)  # by its input's id, what the layer's maps have factored
 
+    def _mix(self, small: Array, rows: Array) -> Array:
+        return small * rows if small.shape[-1] == 1 else multiply(self.draws.spread, small, rows)
+
+    def _along(self, rows: Array, directions: Array) -> Array:
+        return multiply(self.draws.spread, rows, directions.mT)
+
     def _noise(self, purpose: str, rows: int, width: int) -> Array:
         return self.draws.at(purpose + self.address, "normal", self.layer, (min(self.batch, rows), width))
 
@@ -154,16 +156,16 @@ class ImplicitNormal:
             self.factored[id(inputs)] = inputs, _factor_inputs(inputs, remember)
         lower, frame = self.factored[id(inputs)][1]
         if not remember:
-            return _mix(lower, self.images), None
+            return self._mix(lower, self.images), None
         squares = lower * lower
         real = (squares > _ROUNDING**2 * squares.sum(axis=-1, keepdims=True)).any(axis=-2)
-        return _mix(lower, self.images), (frame, real[..., None, :])
+        return self._mix(lower, self.images), (frame, real[..., None, :])
 
     def transpose(self, gradient: Array, memory: Any) -> Array:
         frame, real = memory
         lower = _quick_factor(gradient, with_frame=False)[0]
-        fresh = _mix(lower, self._noise("unseen", self.fan_out, self.fan_in))
-        fresh += _mix((gradient @ self.images.mT - fresh @ frame.mT) * real, frame)
+        fresh = self._mix(lower, self._noise("unseen", self.fan_out, self.fan_in))
+        fresh += self._mix((self._along(gradient, self.images) - self._along(fresh, frame)) * real, frame)
         return fresh
 
     def _more_images(self, rows: int, size: int, width: int) -> Array:
@@ -197,10 +199,10 @@ class ImplicitOrthogonal(ImplicitNormal):
     def transpose(self, gradient: Array, memory: Any) -> Array:
         frame, real = memory
         gradient = _pad(gradient, self.size)
-        seen = (gradient @ self.images.mT) * real
+        seen = self._along(gradient, self.images) * real
         noise = self._noise("unseen", self.size, self.size)
-        unseen = self._frame(noise - _mix((noise @ frame.mT) * real, frame))
-        result = _mix(seen, frame) + _mix(_triangle(gradient - _mix(seen, self.images)), unseen)
+        unseen = self._frame(noise - self._mix(self._along(noise, frame) * real, frame))
+        result = self._mix(seen, frame) + self._mix(_triangle(gradient - self._mix(seen, self.images)), unseen)
         return np.ascontiguousarray(result[..., : self.fan_in])
 
     def apply_again(self, first: Array, second: Array) -> Array:
@@ -236,7 +238,6 @@ class WeightSource:
     engine: str
     draws: Draws
     rows: int
-    spread: Spread = map
     layer: int = 0
     _factored: dict[int, Any] = field(default_factory=dict)
     _drawn: dict[tuple[object, ...], Redrawable] = field(default_factory=dict)
@@ -253,7 +254,7 @@ class WeightSource:
 
     def _draw(self, linear: Linear) -> Redrawable:
         if not is_implicit(linear, self.engine, self.rows):
-            return Dense(draw_matrix(linear, self.draws, self.layer), self.spread)
+            return Dense(draw_matrix(linear, self.draws, self.layer), self.draws.spread)
         kind = ImplicitNormal if linear.law == "normal" else ImplicitOrthogonal
         return kind(self.draws, self.layer, self.rows, linear.fan_in, linear.fan_out, linear.address, self._factored)
 
