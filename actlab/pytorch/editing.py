@@ -34,7 +34,7 @@ def _orthogonal(shape: Any, edit: dict[str, Any]) -> Any:
 
 def _new_values(old: Any, edit: dict[str, Any]) -> Any:
     if edit["action"] == "resize":
-        return old * (edit["size"] / (old.square().mean().sqrt().item() or 1))
+        return old * (edit["size"] / (torch.linalg.vector_norm(old).item() / old.numel() ** 0.5 or 1))
     if edit["action"] == "normal":
         seed = zlib.crc32(f"{edit['parameter']} {edit.get('rows')}".encode())
         return edit["size"] * torch.randn(old.shape, generator=torch.Generator().manual_seed(seed))
@@ -47,7 +47,7 @@ def edited_values(parameters: dict[str, Any], edits: list[dict[str, Any]]) -> di
     for edit in edits:
         name = edit["parameter"]
         if name not in values:
-            values[name] = parameters[name].detach().to("cpu", copy=True).double()
+            values[name] = parameters[name].detach().cpu().to(torch.float64, copy=True)
         part = values[name].transpose(0, 1) if edit.get("transposed") else values[name]
         rows = list(edit["rows"]) if edit.get("rows") else ...
         part[rows] = _new_values(part[rows], edit).double()

@@ -1,5 +1,6 @@
 """Telling trained weights from fresh ones, so that edits of the trunk leave them alone."""
 
+import math
 from typing import Any
 
 from actlab.pytorch.functions import Role
@@ -15,10 +16,10 @@ _UNEVEN = 4  # times the spread of the units' lengths that chance gives
 
 def _is_uneven(matrix: Any) -> bool:
     """Whether its units' lengths, or its inputs', differ by more than independent draws would."""
-    if min(matrix.shape) < 2 or not matrix.isfinite().all():
+    if min(matrix.shape) < 2:
         return False
     squares = matrix[:: len(matrix) // _SAMPLED_UNITS + 1].float().square()
-    if not (mean := float(squares.mean())):
+    if not 0 < (mean := float(squares.mean())) < math.inf:
         return False
     chance = float(squares.var()) / mean**2
     return any(
