@@ -229,6 +229,12 @@ def test_attention_entropy_and_token_corr_match_their_definitions():
     assert len(model.seen) == 1
 
 
+def test_gradients_at_the_very_end_of_float64_get_their_histogram():
+    model = mlp(nn.Identity, depth=3, width=16).double()
+    result = actlab.probe(model, inputs(16).double(), loss=lambda output: 1e-312 * output.sum())
+    assert sum(row["count"] for row in result.histograms if row["quantity"] == "gradient") > 1000
+
+
 def test_dropouts_noise_is_left_out():
     model = nn.Sequential(nn.Dropout(0.5), nn.Linear(256, 256, bias=False), nn.Identity())
     nn.init.orthogonal_(model[1].weight)

@@ -151,7 +151,9 @@ class Measurer:
 
 def _histogram(quantity: str, layer: int | None, values: Array, bins: int) -> list[Histogram]:
     return (
-        [bin_values(quantity, layer, [Scaled(values.reshape(1, -1).copy())], bins)] if np.isfinite(values).all() else []
+        [bin_values(quantity, layer, [Scaled(values.reshape(1, -1).copy()).balanced()], bins)]
+        if np.isfinite(values).all()
+        else []
     )
 
 
