@@ -11,10 +11,11 @@ import torch
 
 from actlab.pytorch import facts
 from actlab.pytorch.graph import Node, ancestors
+from actlab.pytorch.module_hooks import Row
 from actlab.pytorch.nonfinite import REFUSALS
 from actlab.pytorch.parameters import first_steps, survey
 from actlab.pytorch.parts import layer_at
-from actlab.pytorch.passes import Pass, Row, Setup, run_pass
+from actlab.pytorch.passes import Pass, Setup, run_pass
 from actlab.pytorch.profiles import Measurer, trunk_row
 from actlab.pytorch.subjects import Subject
 from actlab.pytorch.trained_weights import first_fresh, hidden_weights

@@ -127,3 +127,10 @@ def copy_to_materialize(model: Any) -> Any:
         if nn.parameter.is_lazy(each)
     }
     return copy.deepcopy(model, lazy)
+
+
+def with_gradient_path(tensor: Any) -> Any:
+    """The same values, made to carry a gradient though nothing before them is trained."""
+    if tensor.requires_grad or not torch.is_grad_enabled():
+        return tensor
+    return tensor.detach().requires_grad_().clone()

@@ -1,27 +1,35 @@
 """One traced pass through a model, forward and backward."""
 
-import itertools
-import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 
 from actlab.errors import ActlabError
-from actlab.pytorch.containers import map_tensors, tensors_in
+from actlab.pytorch.containers import map_tensors
 from actlab.pytorch.functions import Role
-from actlab.pytorch.graph import Node, ancestors, before_moves
+from actlab.pytorch.graph import Node
 from actlab.pytorch.inspections import uninformed_loss
-from actlab.pytorch.isolation import StandIns, accelerators, converted, isolated, random_states, seeded
+from actlab.pytorch.isolation import (
+    StandIns,
+    accelerators,
+    converted,
+    isolated,
+    random_states,
+    seeded,
+    with_gradient_path,
+)
+from actlab.pytorch.losses import are_finite, counted_outputs, judged_by, own_loss, run_backward, users_loss
+from actlab.pytorch.module_hooks import ModuleHooks, Row
 from actlab.pytorch.nonfinite import REFUSALS, Vigil
 from actlab.pytorch.readings import Moments, moments
 from actlab.pytorch.subjects import Subject, first_parameter
-from actlab.pytorch.tracer import Tracer, with_gradient_path
+from actlab.pytorch.tracer import Tracer
 from actlab.pytorch.trunk import Stream, loops, stream_to, streams_to
 from actlab.records.models import Blowup
 
@@ -39,15 +47,6 @@ class Setup:
     dtype: Any = None
     thorough: bool = False  # look at every value for NaN and infinity
     twin: bool = False  # other noise, and only the samples
-
-
-@dataclass(frozen=True)
-class Row:
-    """A place where a layer's statistics are taken. `argument` is what its activation or module was given."""
-
-    site: str
-    node: Node
-    argument: Node | None
 
 
 @dataclass(eq=False)
@@ -112,53 +111,6 @@ class Pass:
         return self.vigil.blowup(self.ends, self.loss, self.parameters, not self.gradients_are_finite)
 
 
-class _ModuleHooks:
-    """Tell the tracer which module is running, name its results, and read the watched modules."""
-
-    def __init__(self, tracer: Tracer, model: Any, watch: frozenset[Any]) -> None:
-        self.tracer, self.watch = tracer, watch
-        self.rows: list[Row] = []
-        self._entered: list[tuple[int, Node | None]] = []
-        self._handles = [
-            handle
-            for name, module in model.named_modules()
-            for handle in (
-                module.register_forward_pre_hook(partial(self._before, name), prepend=True),
-                module.register_forward_hook(partial(self._after, name)),
-            )
-        ]
-
-    def remove(self) -> None:
-        for handle in self._handles:
-            handle.remove()
-
-    def _read_first(self, values: Any) -> Node | None:
-        with self.tracer.paused():
-            for tensor in tensors_in(values):
-                if tensor.is_floating_point() and (node := self.tracer.node_of(tensor)):
-                    self.tracer.read(node, tensor)
-                    return node if node.reading else None
-        return None
-
-    def _before(self, name: str, module: Any, args: Any) -> None:
-        self.tracer.modules.append(name)
-        self._entered.append((len(self.tracer.nodes), self._read_first(args) if module in self.watch else None))
-
-    def _after(self, name: str, module: Any, args: Any, output: Any) -> None:
-        self.tracer.modules.pop()
-        start, argument = self._entered.pop()
-        if name and not module._modules.keys() - {"parametrizations"}:
-            own = self.tracer.nodes[start:]
-            computed = [node for node in own if node.role is not Role.MOVE]
-            is_one_call = len({node.function for node in computed}) == 1
-            for node in own if is_one_call else computed[-1:]:
-                node.site = name
-        if module in self.watch:
-            if (result := self._read_first(output)) is None:
-                raise ActlabError(f"watch: {name or 'the model'} must give floats that depend on the inputs")
-            self.rows.append(Row(name or result.site, result, argument))
-
-
 def _enter(value: Any, dtype: Any, tracer: Tracer, like: Any) -> Any:
     """A copy of an input, which the model may change. An array takes the format and device of the parameters."""
     if isinstance(value, np.ndarray):
@@ -169,81 +121,17 @@ def _enter(value: Any, dtype: Any, tracer: Tracer, like: Any) -> Any:
     return tensor
 
 
-def _own_loss(output: Any, tracer: Tracer) -> Any:
-    """The loss that a model returns: by that name, alone, or first of several. A mapping of losses is summed."""
-    named = output.get("loss") if isinstance(output, Mapping) else getattr(output, "loss", None)
-    if isinstance(named, torch.Tensor):
-        with tracer:
-            return named.mean() if named.ndim else named
-    floats = [each for each in tensors_in(output) if each.is_floating_point()]
-    if floats and all(each.ndim == 0 for each in floats):
-        with tracer:
-            return sum(floats[1:], floats[0])
-    # A scalar that isn't first may be a mixture's balancing term. It is the loss if a loss function made it.
-    scalars = (each for each in floats if each.ndim == 0)
-    return next((each for each in scalars if each is floats[0] or _is_from_a_loss(tracer.node_of(each))), None)
-
-
-def _is_from_a_loss(node: Node | None) -> bool:
-    return node is not None and any(each.role is Role.LOSS for each in stream_to(node).path)
-
-
-def _users_loss(subject: Subject, output: Any) -> Any:
-    assert subject.loss
-    loss = subject.loss(output)
-    if not (isinstance(loss, torch.Tensor) and loss.is_floating_point()):
-        raise ActlabError(f"loss: the function must give a tensor of floats, found {type(loss).__name__}")
-    return loss.mean() if loss.ndim else loss
-
-
 def _forward(subject: Subject, inputs: Any, tracer: Tracer, vigil: Vigil) -> tuple[Any, Any]:
     """The output and any loss of the user's. A pass that a NaN stops has that NaN as its output."""
     try:
         with tracer:
             output = subject.call(inputs)
             tracer.in_loss = True
-            return output, _users_loss(subject, output) if subject.loss else None
+            return output, users_loss(subject, output) if subject.loss else None
     except REFUSALS:
         if (spoilt := vigil.refused(tracer.nodes)) is None:
             raise
         return spoilt, None
-
-
-def _judged_by(loss: Node) -> Node:
-    """The prediction that a loss was computed from, for a model that returns nothing else."""
-    path = stream_to(loss).path
-    compared = [before_moves(before) for before, node in itertools.pairwise(path) if node.role is Role.LOSS]
-    weighted = [node for node in path if node.role is Role.WEIGHT]
-    return (compared[:1] or weighted[-1:] or [loss])[0]
-
-
-def _random_weights(outputs: list[Any], seed: int) -> tuple[list[Any], float]:
-    """Standard normal weights on the outputs, and a factor on them under which float16 can sum the gradients."""
-    generator = torch.Generator().manual_seed(seed + 1)
-    is_half = outputs[0].dtype is torch.float16
-    scale = 2.0 ** -round(math.log2(outputs[0].numel()) / 4) if is_half else 1.0
-    weights = [torch.randn(each.shape, generator=generator).to(each) for each in outputs]
-    return [each * scale for each in weights] if is_half else weights, scale
-
-
-def _outputs(tracer: Tracer, output: Any, loss: Node | None) -> dict[Node, Any]:
-    """The outputs that count, the main one first. Any that is only a step on its way is left out."""
-    found = {}
-    for tensor in tensors_in(output):
-        if (
-            tensor.is_floating_point()
-            and tensor.numel()
-            and (node := tracer.node_of(tensor))
-            and (tensor.ndim or not loss)
-        ):
-            found[node] = tensor
-    used = ancestors([loss], with_controls=True) if loss else set()
-    mains = [node for node in found if not loss or before_moves(node) in used]
-    if not mains:
-        return {}
-    main = next((node for node in mains if node.shape), mains[0])
-    on_the_way = ancestors([main])
-    return {main: found[main]} | {node: tensor for node, tensor in found.items() if node not in on_the_way and not loss}
 
 
 def _read_prediction(tracer: Tracer, node: Node, tensor: Any) -> None:
@@ -265,23 +153,6 @@ def _streams(output: Node, over_time: list[list[Node]], watched: list[Row]) -> l
     return streams
 
 
-def _is_finite(outputs: list[Any], loss: Any) -> bool:
-    """Minus infinity in an output is a mask's."""
-    if loss is not None:
-        return bool(loss.isfinite())
-    return all(float(each.detach().max()) < math.inf for each in outputs)
-
-
-def _backward(outputs: list[Any], loss: Any, seed: int) -> float:
-    """Gives the factor by which the gradients are too large."""
-    ends = [each for each in (outputs if loss is None else [loss]) if each.requires_grad]
-    if not ends:
-        return 1.0
-    weights, scale = _random_weights(ends, seed) if loss is None else (None, 1.0)
-    torch.autograd.backward(ends, weights)
-    return scale
-
-
 @contextmanager
 def _arranged(subject: Subject, setup: Setup, like: Any) -> Iterator[StandIns]:
     with ExitStack() as scope:
@@ -301,28 +172,28 @@ def run_pass(subject: Subject, setup: Setup) -> Pass:
         vigil = Vigil(setup.thorough, subject.model)
         tracer = Tracer(stand_ins, inspects=not setup.twin, observer=vigil)
         inputs = map_tensors(subject.inputs, lambda value: _enter(value, setup.dtype, tracer, like))
-        hooks, states = _ModuleHooks(tracer, subject.model, setup.watch), random_states(devices)
+        hooks, states = ModuleHooks(tracer, subject.model, setup.watch), random_states(devices)
         output, loss = _forward(subject, inputs, tracer, vigil)
         hooks.remove()  # a checkpointed module runs again in the backward pass
         is_random = not all(map(torch.equal, states, random_states(devices)))
 
-        loss = _own_loss(output, tracer) if loss is None else loss
+        loss = own_loss(output, tracer) if loss is None else loss
         loss_node = None if loss is None else tracer.node_of(loss)
         if loss is not None and loss_node is None:
             raise ActlabError("the loss doesn't depend on the model's inputs")
-        outputs = _outputs(tracer, output, loss_node)
+        outputs = counted_outputs(tracer, output, loss_node)
         if outputs:
             prediction = next(iter(outputs))
             _read_prediction(tracer, prediction, outputs[prediction])
         elif loss_node:
-            prediction = _judged_by(loss_node)
+            prediction = judged_by(loss_node)
         else:
             raise ActlabError("the model's output holds no floats that depend on its inputs")
         over_time = loops(tracer.nodes)
         streams = _streams(prediction, over_time, hooks.rows)
         for node in tracer.nodes:
             node.wants_gradient |= "memory" in node.details
-        scale = _backward(list(outputs.values()), loss, subject.seed)
+        scale = run_backward(list(outputs.values()), loss, subject.seed)
         return Pass(
             setup=setup,
             nodes=tracer.nodes,
@@ -338,5 +209,5 @@ def run_pass(subject: Subject, setup: Setup) -> Pass:
             is_random=is_random,
             vigil=vigil,
             loss=loss_node,
-            ends_are_finite=_is_finite(list(outputs.values()), loss),
+            ends_are_finite=are_finite(list(outputs.values()), loss),
         )

@@ -10,7 +10,8 @@ import torch
 from actlab.network.properties import SATURATED_BELOW, flat_share
 from actlab.pytorch.functions import Role
 from actlab.pytorch.graph import Node, before_moves
-from actlab.pytorch.passes import Key, Pass, Row
+from actlab.pytorch.module_hooks import Row
+from actlab.pytorch.passes import Key, Pass
 from actlab.pytorch.readings import Reading
 from actlab.pytorch.roles import redo
 from actlab.pytorch.trunk import Stream, is_attention

@@ -14,7 +14,7 @@ from actlab.pytorch.containers import has_values, is_readable, map_tensors, tens
 from actlab.pytorch.functions import Role
 from actlab.pytorch.graph import Constant, Node, Operand, View
 from actlab.pytorch.inspections import INSPECTIONS, Call
-from actlab.pytorch.isolation import StandIns
+from actlab.pytorch.isolation import StandIns, with_gradient_path
 from actlab.pytorch.readings import as_array, moments, read, thinned
 
 Observer = Callable[[Node, Any], None]  # hears of each new node, with its tensor
@@ -284,27 +284,12 @@ class Tracer(TorchFunctionMode):
                 node.step = roles.move_step(call, place)
             if step:
                 repeats_its_signal = len(list(tensors_in(call.args))) > 1 + len(constants)
-                _continue_chain(node, nodes, step, squares=len(nodes) > 1 or repeats_its_signal)
+                roles.continue_chain(node, nodes, step, squares=len(nodes) > 1 or repeats_its_signal)
             self._observer(node, tensor)
         return result
-
-
-def _continue_chain(node: Node, signals: Sequence[Node], step: Callable[..., Any], squares: bool) -> None:
-    name = node.function
-    node.source, node.step, node.details["arguments"] = roles.chain_root(signals[0]), step, signals
-    node.is_named_activation = name in functions.ACTIVATIONS or any(each.is_named_activation for each in signals)
-    curves = name in functions.CURVES or (name in functions.PRODUCTS and squares)
-    node.bends = node.is_named_activation or curves or any(each.bends for each in signals)
 
 
 def _keep_gradient(node: Node, gradient: Any) -> None:
     if node.wants_gradient and gradient is not None:
         node.gradient = moments(gradient)
         node.details["gradient"] = as_array(thinned(gradient.detach(), _GRADIENT_SAMPLE, [1.0] * gradient.ndim))
-
-
-def with_gradient_path(tensor: Any) -> Any:
-    """The same values, made to carry a gradient though nothing before them is trained."""
-    if tensor.requires_grad or not torch.is_grad_enabled():
-        return tensor
-    return tensor.detach().requires_grad_().clone()

@@ -1,0 +1,97 @@
+"""Where the backward pass starts: the user's loss, the model's own, or random weights on its outputs."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from actlab.errors import ActlabError
+from actlab.pytorch.containers import tensors_in
+from actlab.pytorch.functions import Role
+from actlab.pytorch.graph import Node, ancestors, before_moves
+from actlab.pytorch.subjects import Subject
+from actlab.pytorch.tracer import Tracer
+from actlab.pytorch.trunk import stream_to
+
+
+def own_loss(output: Any, tracer: Tracer) -> Any:
+    """The loss that a model returns: by that name, alone, or first of several. A mapping of losses is summed."""
+    named = output.get("loss") if isinstance(output, Mapping) else getattr(output, "loss", None)
+    if isinstance(named, torch.Tensor):
+        with tracer:
+            return named.mean() if named.ndim else named
+    floats = [each for each in tensors_in(output) if each.is_floating_point()]
+    if floats and all(each.ndim == 0 for each in floats):
+        with tracer:
+            return sum(floats[1:], floats[0])
+    # A scalar that isn't first may be a mixture's balancing term. It is the loss if a loss function made it.
+    scalars = (each for each in floats if each.ndim == 0)
+    return next((each for each in scalars if each is floats[0] or _is_from_a_loss(tracer.node_of(each))), None)
+
+
+def _is_from_a_loss(node: Node | None) -> bool:
+    return node is not None and any(each.role is Role.LOSS for each in stream_to(node).path)
+
+
+def users_loss(subject: Subject, output: Any) -> Any:
+    assert subject.loss
+    loss = subject.loss(output)
+    if not (isinstance(loss, torch.Tensor) and loss.is_floating_point()):
+        raise ActlabError(f"loss: the function must give a tensor of floats, found {type(loss).__name__}")
+    return loss.mean() if loss.ndim else loss
+
+
+def judged_by(loss: Node) -> Node:
+    """The prediction that a loss was computed from, for a model that returns nothing else."""
+    path = stream_to(loss).path
+    compared = [before_moves(before) for before, node in itertools.pairwise(path) if node.role is Role.LOSS]
+    weighted = [node for node in path if node.role is Role.WEIGHT]
+    return (compared[:1] or weighted[-1:] or [loss])[0]
+
+
+def _random_weights(outputs: list[Any], seed: int) -> tuple[list[Any], float]:
+    """Standard normal weights on the outputs, and a factor on them under which float16 can sum the gradients."""
+    generator = torch.Generator().manual_seed(seed + 1)
+    is_half = outputs[0].dtype is torch.float16
+    scale = 2.0 ** -round(math.log2(outputs[0].numel()) / 4) if is_half else 1.0
+    weights = [torch.randn(each.shape, generator=generator).to(each) for each in outputs]
+    return [each * scale for each in weights] if is_half else weights, scale
+
+
+def counted_outputs(tracer: Tracer, output: Any, loss: Node | None) -> dict[Node, Any]:
+    """The outputs that count, the main one first. Any that is only a step on its way is left out."""
+    found = {}
+    for tensor in tensors_in(output):
+        if (
+            tensor.is_floating_point()
+            and tensor.numel()
+            and (node := tracer.node_of(tensor))
+            and (tensor.ndim or not loss)
+        ):
+            found[node] = tensor
+    used = ancestors([loss], with_controls=True) if loss else set()
+    mains = [node for node in found if not loss or before_moves(node) in used]
+    if not mains:
+        return {}
+    main = next((node for node in mains if node.shape), mains[0])
+    on_the_way = ancestors([main])
+    return {main: found[main]} | {node: tensor for node, tensor in found.items() if node not in on_the_way and not loss}
+
+
+def are_finite(outputs: list[Any], loss: Any) -> bool:
+    """Minus infinity in an output is a mask's."""
+    if loss is not None:
+        return bool(loss.isfinite())
+    return all(float(each.detach().max()) < math.inf for each in outputs)
+
+
+def run_backward(outputs: list[Any], loss: Any, seed: int) -> float:
+    """Gives the factor by which the gradients are too large."""
+    ends = [each for each in (outputs if loss is None else [loss]) if each.requires_grad]
+    if not ends:
+        return 1.0
+    weights, scale = _random_weights(ends, seed) if loss is None else (None, 1.0)
+    torch.autograd.backward(ends, weights)
+    return scale
