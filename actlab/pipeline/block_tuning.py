@@ -4,10 +4,6 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from actlab.analysis.rules.inputs import spread_kept
-from actlab.analysis.rules.rule import last_known
 from actlab.network.stack import Stack
 from actlab.records.measurement import Measurement, Profile
 from actlab.theory.critical import bisect
@@ -18,10 +14,6 @@ Keys = dict[str, Any]
 _BRANCH_SCALES = (1, 0.5, 0.25, 0.1, 0.03, 0.01, 1e-3, 1e-4, 1e-6, 1e-9)  # times 1 / sqrt(branches)
 _SOFTER_GAINS = (0.5, 0.25)  # for what a branch's scale can't reach: saturation, and one-hot attention
 _GAIN_DECADES, _GAIN_STEPS = 3, 15
-# The most that is comfortable: decades of change in the variance or gradient, of sensitivity, and of lost signal.
-_SIZE_DECADES, _SENSITIVITY_DECADES, _SIGNAL_DECADES = 1.5, 1.0, 0.85
-_SPREAD_LOST, _TOKENS_MERGED = 0.3, 0.7
-_HOPELESS = 1e5
 
 
 class Change(NamedTuple):
@@ -37,24 +29,6 @@ def _size(profile: Profile) -> float:
 def _gradient_growth(profile: Profile) -> float:
     """From the output back to the input, in decades."""
     return float(profile.entering["grad_var"].log10()[0, 0] - profile.columns["grad_var"].log10()[0, -1])
-
-
-@np.errstate(all="ignore")
-def block_strain(measurement: Measurement) -> float:
-    """At most 1 is a good answer. It reads the layers' outputs alone, since a block may have any inside."""
-    median = measurement.median
-    columns = median.columns
-    narrowing = math.log10(median.layout.units[0] / median.layout.units[-1])
-    gradient = columns["grad_var"].log10()[0]
-    loads = [
-        abs(_size(median)) / _SIZE_DECADES,
-        abs(gradient[0] - gradient[-1] + narrowing) / _SIZE_DECADES,
-        columns["sensitivity"].log10()[0, 0] / _SENSITIVITY_DECADES,
-        (_size(median) - columns["signal_var"].log10()[0, -1]) / _SIGNAL_DECADES,
-        np.nan_to_num(1 - last_known(spread_kept(median))[0]) / _SPREAD_LOST,
-        np.nan_to_num(columns["token_corr"].floats()[0, -1]) / _TOKENS_MERGED,
-    ]
-    return float(np.nan_to_num(loads, nan=_HOPELESS, posinf=_HOPELESS).max())
 
 
 def _fresh(gain: float) -> Change:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from actlab.analysis.advice import bearable_dropout
-from actlab.analysis.strain import strain
+from actlab.analysis.strain import block_strain, strain
 from actlab.analysis.verdict import SAFE_DEPTH, judge
 from actlab.config.builder import Builder, is_tuned
 from actlab.config.entries import Entry
@@ -153,7 +153,7 @@ def _search_block(builder: Builder, entry: Entry, measure: Measure) -> Trial[_Ca
     def attempt(candidate: _Candidate) -> Trial[_Candidate]:
         measurement = measure(candidate.entry)
         findings = judge(measurement).findings
-        return Trial(candidate, findings, block_tuning.block_strain(measurement) + len(findings))
+        return Trial(candidate, findings, block_strain(measurement) + len(findings))
 
     if is_tuned(builder.config.keys_of(entry)):
         entry = with_keys(entry, init=StackKeys.init, gain=StackKeys.gain)
