@@ -150,6 +150,7 @@ class Examination:
             blowup=run.blowup and replace(run.blowup[1], layer=layer_of(run.blowup[0])),
             head=facts.head_of(run),
             squashing=facts.squashing_of(run),
+            lone_value=facts.lone_value(run),
             memories=tuple(facts.memories_of(run, layer_of)),
             input_site=facts.input_site(run),
             untrained_norms=tuple(

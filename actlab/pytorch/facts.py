@@ -9,7 +9,7 @@ from actlab.pytorch.layouts import fan_in
 from actlab.pytorch.passes import Pass
 from actlab.pytorch.readings import moments
 from actlab.pytorch.trained_weights import first_fresh, looks_trained
-from actlab.records.models import Head, Memory, Squashing
+from actlab.records.models import Head, LoneValue, Memory, Squashing
 
 # Each loss, and the function that it must not be given the result of.
 _APPLIES_ITS_OWN = {
@@ -18,6 +18,7 @@ _APPLIES_ITS_OWN = {
     "nll_loss": "softmax",
     "binary_cross_entropy_with_logits": "sigmoid",
 }
+_OVER_SEVERAL_VALUES = ("layer_norm", "group_norm", "softmax", "log_softmax", "cross_entropy")
 _LOOP_STEPS = 100
 _MANY_STEPS = 0.25
 
@@ -63,6 +64,14 @@ def squashing_of(run: Pass) -> Squashing | None:
             given = before_moves(node.parents[0])
             if given.function == _APPLIES_ITS_OWN[node.function]:
                 return Squashing(given.site, given.function, node.function)
+    return None
+
+
+def lone_value(run: Pass) -> LoneValue | None:
+    for node in [*run.main.path, *(each for each in run.nodes if each.role is Role.LOSS)]:
+        key = "classes" if node.role in (Role.SOFTMAX, Role.LOSS) else "normalised"
+        if node.details.get(key) == 1 and node.function in _OVER_SEVERAL_VALUES:
+            return LoneValue(node.site, node.function)
     return None
 
 

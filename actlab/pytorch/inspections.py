@@ -125,6 +125,14 @@ def _batch_norm(call: Call) -> dict[str, Any]:
     return {"is_untrained": not mean.any() and bool((variance == 1).all())}
 
 
+def _layer_norm(call: Call) -> dict[str, Any]:
+    return {"normalised": int(np.prod(call.argument(1, "normalized_shape")))}
+
+
+def _group_norm(call: Call) -> dict[str, Any]:
+    return {"normalised": math.prod(call.argument(0, "input").shape[1:]) // call.argument(1, "num_groups")}
+
+
 def _convolution(call: Call) -> dict[str, Any]:
     return {"groups": call.argument(6, "groups", 1), "stride": call.argument(3, "stride", 1)}
 
@@ -136,4 +144,6 @@ INSPECTIONS: dict[str, Callable[[Call], dict[str, Any]]] = {
     functions.FUSED_ATTENTION: _fused_attention,
     "cross_entropy": _cross_entropy,
     "batch_norm": _batch_norm,
+    "layer_norm": _layer_norm,
+    "group_norm": _group_norm,
 }

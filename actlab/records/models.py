@@ -105,6 +105,14 @@ class Squashing:
 
 
 @dataclass(frozen=True)
+class LoneValue:
+    """A norm or softmax that is taken over a single value."""
+
+    site: str
+    function: str
+
+
+@dataclass(frozen=True)
 class Memory:
     """The gradient's variance at a recurrent layer's input, `steps` before the end, over that at the end."""
 
@@ -125,6 +133,7 @@ class ModelFacts:
     blowup: Blowup | None = None
     head: Head | None = None
     squashing: Squashing | None = None
+    lone_value: LoneValue | None = None
     memories: tuple[Memory, ...] = ()
     input_site: str | None = None  # the first weights that a float input meets
     untrained_norms: tuple[str, ...] = ()  # batch norms in eval mode, which the trunk was judged without

@@ -4,6 +4,7 @@ from actlab.analysis.rules import breakdowns, ends, flat_units, inputs, paramete
 
 RULES = (
     parameters.FROZEN,
+    ends.LONE_VALUE,
     parameters.DETACHED,
     parameters.ZERO_FACTORS,
     parameters.COPIED_UNITS,

@@ -99,6 +99,14 @@ def _softmax_before_loss(facts: ModelFacts, profile: Profile) -> Iterator[Sympto
         yield Symptom(profile.depth - 1, FAULT, evidence, found.site, SOFTMAX_BEFORE_LOSS.advice)
 
 
+def _lone_value(facts: ModelFacts, profile: Profile) -> Iterator[Symptom]:
+    if found := facts.lone_value:
+        sites = profile.layout.sites
+        layer = sites.index(found.site) if found.site in sites else profile.depth - 1
+        evidence = f"{found.function} is taken over a single value, so every input gives the same result."
+        yield Symptom(layer, FAULT, evidence, found.site, LONE_VALUE.advice)
+
+
 def _eval_mode(facts: ModelFacts, profile: Profile) -> Iterator[Symptom]:
     if norms := facts.untrained_norms:
         evidence = (
@@ -121,5 +129,10 @@ SOFTMAX_BEFORE_LOSS = Rule(
     "softmax_before_loss",
     "Remove the softmax or sigmoid, and give the logits to cross_entropy or binary_cross_entropy_with_logits.",
     (ModelTest(_softmax_before_loss),),
+)
+LONE_VALUE = Rule(
+    "lone_value",
+    "Check its axis, or remove it. For one output, use a sigmoid or binary_cross_entropy_with_logits.",
+    (ModelTest(_lone_value),),
 )
 EVAL_MODE = Rule("eval_mode", "Call model.train() before training or probing.", (ModelTest(_eval_mode),))
