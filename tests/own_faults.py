@@ -411,3 +411,49 @@ def embedding_drowned_by_positions():
     model = nn.Sequential(nn.Embedding(50, 32), Part(lambda _, x: x + positions), around(nn.ReLU()))
     model[0].weight.data *= 0.002
     return model, torch.randint(50, (8, 16))
+
+
+@fault
+def norm_of_one_output():
+    """fault lone_value 6"""
+    return around(nn.ReLU(), nn.Linear(10, 1), nn.LayerNorm(1)), batch()
+
+
+@fault
+def softmax_of_one_output():
+    """fault lone_value 6"""
+    return around(nn.ReLU(), nn.Linear(10, 1), nn.Softmax(dim=1)), batch()
+
+
+@fault
+def cross_entropy_of_one_class():
+    """fault lone_value :cross_entropy"""
+    return around(nn.ReLU(), nn.Linear(10, 1)), batch(), lambda output: F.cross_entropy(output, torch.ones(64, 1))
+
+
+def quantised_autoencoder(outputs):
+    def forward(self, x):
+        z = self.encoder(x)
+        q = self.codebook(torch.cdist(z, self.codebook.weight).argmin(-1))
+        term = F.mse_loss(q, z.detach()) + 0.25 * F.mse_loss(q.detach(), z)
+        return outputs(x, self.decoder(z + (q - z).detach()), term)
+
+    encoder, decoder = (nn.Sequential(nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, 32)) for _ in range(2))
+    model = Part(forward, encoder=encoder, codebook=nn.Embedding(512, 32), decoder=decoder)
+    nn.init.uniform_(model.codebook.weight, -1 / 512, 1 / 512)
+    return model, batch()
+
+
+@lookalike
+def tiny_codebook():
+    return quantised_autoencoder(lambda x, y, term: (F.mse_loss(y, x) + term, y))
+
+
+@lookalike
+def a_quantisers_term_after_the_output():
+    return quantised_autoencoder(lambda x, y, term: (y, term))
+
+
+@lookalike
+def a_quantisers_term_before_the_output():
+    return quantised_autoencoder(lambda x, y, term: (term, y))

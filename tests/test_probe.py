@@ -235,6 +235,21 @@ def test_gradients_at_the_very_end_of_float64_get_their_histogram():
     assert sum(row["count"] for row in result.histograms if row["quantity"] == "gradient") > 1000
 
 
+@pytest.mark.parametrize(
+    "outputs", [lambda y, term: (F.mse_loss(y, y.detach() + 1) + term, y), lambda y, term: (y, term[None])]
+)
+def test_a_term_that_joins_the_trunk_leaves_the_sensitivity_alone(outputs):
+    def forward(self, x):
+        code = self.layers[:2](x)
+        return outputs(self.head(self.layers[2:](code)), 1e6 * code.square().mean())
+
+    layers, head = mlp(nn.Tanh, depth=4), nn.Linear(256, 256)
+    plain = actlab.probe(nn.Sequential(layers, head), inputs()).layers
+    found = actlab.probe(Part(forward, layers=layers, head=head), inputs()).layers
+    assert found[0]["grad_var"] / found[-1]["grad_var"] > 10 * plain[0]["grad_var"] / plain[-1]["grad_var"]
+    assert [row["sensitivity"] for row in found] == pytest.approx([row["sensitivity"] for row in plain], rel=0.05)
+
+
 def test_dropouts_noise_is_left_out():
     model = nn.Sequential(nn.Dropout(0.5), nn.Linear(256, 256, bias=False), nn.Identity())
     nn.init.orthogonal_(model[1].weight)

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 
 from actlab.pytorch import facts
-from actlab.pytorch.graph import Node, ancestors
+from actlab.pytorch.codebooks import grown_codebooks
+from actlab.pytorch.graph import Node, ancestors, before_moves
 from actlab.pytorch.module_hooks import Row
 from actlab.pytorch.nonfinite import REFUSALS
 from actlab.pytorch.parameters import first_steps, survey
@@ -73,8 +74,16 @@ def _recovered(subject: Subject, run: Pass) -> Pass:
 
 
 def _measurer(subject: Subject, run: Pass) -> Measurer:
-    twin = replace(run.setup, twin=True, gradients=False, thorough=False)
-    return Measurer(run, run_pass(subject, twin) if run.is_random and not run.blowup else None)
+    if run.blowup:
+        return Measurer(run)
+    twin = alone = None
+    if run.is_random:
+        twin = run_pass(subject, replace(run.setup, twin=True, gradients=False, thorough=False))
+    if run.setup.gradients and run.has_side_terms:
+        alone = run_pass(subject, replace(run.setup, only_from=before_moves(run.main.path[-1]).index, thorough=False))
+        for parameter in alone.parameters.values():
+            parameter.grad = None
+    return Measurer(run, twin, alone)
 
 
 def _without_frozen_start(profile: Profile, run: Pass, stream: Stream) -> Profile:
@@ -181,7 +190,11 @@ def examine(subject: Subject, setup: Setup) -> Examination:
     run = _looked_over(subject, setup)
     norms = facts.untrained_norms(run)
     start = _looked_over(subject, replace(setup, training=norms)) if norms and run.batch_size > 1 else run
-    woken, notes = _woken(subject, start), []
+    notes = []
+    if not start.blowup and (grown := grown_codebooks(start)):
+        start = _looked_over(subject, replace(start.setup, values={**start.setup.values, **grown}))
+        notes.append(f"The codebook {min(grown)} starts tiny and soon grows, so the trunk was judged with it grown.")
+    woken = _woken(subject, start)
     if woken is not start and _flushed_format(start):
         start = woken
         notes.append("A zero factor stops the signal or its gradient for now, so the trunk was judged after one step.")

@@ -76,7 +76,7 @@ class Node:
         return next((each for each in self.operands if each.slot == slot), None)
 
 
-def _reach(starts: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> set[Node]:
+def reach(starts: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> set[Node]:
     found = set(starts)
     waiting = list(found)
     while waiting:
@@ -92,11 +92,11 @@ def ancestors(nodes: Iterable[Node], after: int = -1, with_controls: bool = Fals
     def earlier(node: Node) -> Iterator[Node]:
         return (each for each in node.parents + node.controls * with_controls if each.index > after)
 
-    return _reach(nodes, earlier)
+    return reach(nodes, earlier)
 
 
 def descendants(nodes: Iterable[Node], within: set[Node] | None = None) -> set[Node]:
-    return _reach(nodes, lambda node: (each for each in node.consumers if within is None or each in within))
+    return reach(nodes, lambda node: (each for each in node.consumers if within is None or each in within))
 
 
 def in_order(nodes: Iterable[Node]) -> list[Node]:

@@ -28,7 +28,17 @@ def own_loss(output: Any, tracer: Tracer) -> Any:
             return sum(floats[1:], floats[0])
     # A scalar that isn't first may be a mixture's balancing term. It is the loss if a loss function made it.
     scalars = (each for each in floats if each.ndim == 0)
-    return next((each for each in scalars if each is floats[0] or _is_from_a_loss(tracer.node_of(each))), None)
+    losses = (each for each in scalars if each is floats[0] or _is_from_a_loss(tracer.node_of(each)))
+    others = [node for each in floats if each.ndim and (node := tracer.node_of(each))]
+    return next((each for each in losses if not _is_a_side_term(tracer.node_of(each), others)), None)
+
+
+def _is_a_side_term(scalar: Node | None, outputs: list[Node]) -> bool:
+    """Whether every output has weights that the scalar doesn't see, as with a quantiser's term beside a decoder."""
+    if scalar is None or not outputs:
+        return False
+    seen = ancestors([scalar], with_controls=True)
+    return all(any(node.role is Role.WEIGHT for node in ancestors([each]) - seen) for each in outputs)
 
 
 def _is_from_a_loss(node: Node | None) -> bool:

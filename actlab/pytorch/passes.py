@@ -13,7 +13,7 @@ import torch
 from actlab.errors import ActlabError
 from actlab.pytorch.containers import map_tensors
 from actlab.pytorch.functions import Role
-from actlab.pytorch.graph import Node
+from actlab.pytorch.graph import Node, before_moves, reach
 from actlab.pytorch.inspections import uninformed_loss
 from actlab.pytorch.isolation import (
     StandIns,
@@ -47,6 +47,7 @@ class Setup:
     dtype: Any = None
     thorough: bool = False  # look at every value for NaN and infinity
     twin: bool = False  # other noise, and only the samples
+    only_from: int | None = None  # start the backward pass at the node with this index, whatever the loss
 
 
 @dataclass(eq=False)
@@ -77,6 +78,16 @@ class Pass:
         readings = [node.reading for node in self.main.path if node.reading]
         return any(each.sample.ndim > 2 for each in readings) and readings[-1].positions(self.batch) == 1
 
+    @cached_property
+    def has_side_terms(self) -> bool:
+        """Whether a gradient joins the trunk without passing its output, as from a VAE's KL term or a second head."""
+        output = before_moves(self.main.path[-1])
+
+        def earlier(node: Node) -> list[Node]:
+            return [] if node is output else [each for each in node.parents if each.has_gradient_path]
+
+        return not reach(self.ends, earlier).isdisjoint({self.main.entry, *self.main.rows[:-1]} - {output})
+
     def is_tied(self, node: Node) -> bool:
         """Whether its weights are also an embedding."""
         return not self._embedded.isdisjoint(node.parameters("weight"))
@@ -95,6 +106,11 @@ class Pass:
                 found[node] = node.site, counts[node.site]
                 counts[node.site] += 1
         return found
+
+    def counterparts(self, other: "Pass") -> dict[Node, Node]:
+        """For each value that was read, the same one in another pass."""
+        theirs = {key: node for node, key in other.keys.items()}
+        return {node: theirs[key] for node, key in self.keys.items() if key in theirs}
 
     @cached_property
     def gradients(self) -> dict[str, Moments]:
@@ -170,7 +186,14 @@ def run_pass(subject: Subject, setup: Setup) -> Pass:
     like, devices = first_parameter(subject.model), accelerators(subject.model)
     with _arranged(subject, setup, like) as stand_ins:
         vigil = Vigil(setup.thorough, subject.model)
-        tracer = Tracer(stand_ins, inspects=not setup.twin, observer=vigil)
+        starts: list[Any] = []
+
+        def observe(node: Node, tensor: Any) -> None:
+            vigil(node, tensor)
+            if node.index == setup.only_from:
+                starts.append(tensor)
+
+        tracer = Tracer(stand_ins, inspects=not setup.twin, observer=observe)
         inputs = map_tensors(subject.inputs, lambda value: _enter(value, setup.dtype, tracer, like))
         hooks, states = ModuleHooks(tracer, subject.model, setup.watch), random_states(devices)
         output, loss = _forward(subject, inputs, tracer, vigil)
@@ -193,7 +216,7 @@ def run_pass(subject: Subject, setup: Setup) -> Pass:
         streams = _streams(prediction, over_time, hooks.rows)
         for node in tracer.nodes:
             node.wants_gradient |= "memory" in node.details
-        scale = run_backward(list(outputs.values()), loss, subject.seed)
+        scale = run_backward(starts or list(outputs.values()), None if starts else loss, subject.seed)
         return Pass(
             setup=setup,
             nodes=tracer.nodes,

@@ -11,7 +11,7 @@ from actlab.network.properties import SATURATED_BELOW, flat_share
 from actlab.pytorch.functions import Role
 from actlab.pytorch.graph import Node, before_moves
 from actlab.pytorch.module_hooks import Row
-from actlab.pytorch.passes import Key, Pass
+from actlab.pytorch.passes import Pass
 from actlab.pytorch.readings import Reading
 from actlab.pytorch.roles import redo
 from actlab.pytorch.trunk import Stream, is_attention
@@ -61,15 +61,21 @@ def _cells(statistics: Statistics) -> Cells:
     return {name: float((each.log10() if name in _VARIANCES else each.floats())[0]) for name, each in found.items()}
 
 
+def _log10_grad_var(run: Pass, node: Node | None) -> float:
+    gradient = node.gradient if node else None
+    return 2 * _log10(gradient.std / run.gradient_scale) if gradient and gradient.is_finite else math.nan
+
+
 @dataclass(frozen=True)
 class Measurer:
-    """Takes the statistics of one pass. `twin` is the same with other noise."""
+    """Takes the statistics of one pass.
+
+    `twin` is the same with other noise. `alone` has only the gradient that comes through the main output.
+    """
 
     run: Pass
     twin: Pass | None = None
-
-    def _twins(self) -> Mapping[Key, Node]:
-        return {key: node for node, key in self.twin.keys.items()} if self.twin else {}
+    alone: Pass | None = None
 
     def _outputs(self, node: Node, reading: Reading, twin: Node | None) -> Cells:
         batch, exact = self.run.batch, reading.moments
@@ -81,15 +87,13 @@ class Measurer:
             correction = 2 * _log10(exact.std) - cells["var"]
             shares = {name: cells[name] + correction for name in ("signal_var", "noise_var") if name in cells}
             cells |= shares | {"mean": exact.mean, "var": 2 * _log10(exact.std)}
-        if node.gradient and node.gradient.is_finite:
-            cells["grad_var"] = 2 * _log10(node.gradient.std / self.run.gradient_scale)
-        return cells
+        return cells | {"grad_var": _log10_grad_var(self.run, node)}
 
-    def _row(self, row: Row, twins: Mapping[Key, Node], has_tokens: bool) -> Cells:
+    def _row(self, row: Row, twins: Mapping[Node, Node], has_tokens: bool) -> Cells:
         node, batch, reading = row.node, self.run.batch, row.node.reading
         if reading is None or not reading.moments.is_finite:
             return {}
-        cells = self._outputs(node, reading, twins.get(self.run.keys[node]))
+        cells = self._outputs(node, reading, twins.get(node))
         if has_tokens and (tokens := reading.arranged(batch)).shape[1] > 1:
             cells["token_corr"] = float(token_corr(tokens / (np.abs(tokens).max() or 1)))
         if row.argument and row.argument.reading:
@@ -123,7 +127,8 @@ class Measurer:
 
     @np.errstate(all="ignore")
     def profile(self, stream: Stream, rows: Sequence[Row]) -> Profile:
-        attention, twins = self._attention_before(rows), self._twins()
+        attention = self._attention_before(rows)
+        twins = self.run.counterparts(self.twin) if self.twin else {}
         measured = [self._row(row, twins, bool(attention)) for row in (Row("input", stream.entry, None), *rows)]
         for layer, node in attention.items():
             measured[1 + layer]["attention_entropy"] = node.details["entropy"]
@@ -147,7 +152,11 @@ class Measurer:
             pools=self.run.pools,
             attention_sites={layer: node.site for layer, node in attention.items()},
         )
-        return profile_of(columns, self._units(stream.entry), layout)
+        through = None
+        if self.alone and stream is self.run.main:
+            nodes = map(self.run.counterparts(self.alone).get, (stream.entry, *(row.node for row in rows)))
+            through = Scaled.from_log10(np.array([[_log10_grad_var(self.alone, node) for node in nodes]]))
+        return profile_of(columns, self._units(stream.entry), layout, through)
 
 
 def _histogram(quantity: str, layer: int | None, values: Array, bins: int) -> list[Histogram]:

@@ -10,16 +10,17 @@ from actlab.scaled import Scaled
 
 
 @np.errstate(invalid="ignore")
-def profile_of(columns: Columns, input_units: int, layout: Layout) -> Profile:
+def profile_of(columns: Columns, input_units: int, layout: Layout, through: Scaled | None = None) -> Profile:
     """From columns (networks, 1 + depth) that open with the input's own statistics.
 
-    Each layer's sensitivity is to that layer's input, so layer 0 has the whole network's.
+    Each layer's sensitivity is to that layer's input, so layer 0 has the whole network's. `through` is the variance of
+    the gradient that comes from the last layer, if `grad_var` holds others too.
     """
     if layout.has_noise:  # passes of identical inputs correlate only by chance
         measured = columns["signal_var"]
         has_signal = measured.values[:, :1] > 0
         columns = {**columns, "signal_var": Scaled(np.where(has_signal, measured.values, np.nan), measured.exponent)}
-    signal, gradient = columns["signal_var"].log10(), columns["grad_var"].log10()
+    signal, gradient = columns["signal_var"].log10(), (columns["grad_var"] if through is None else through).log10()
     response = signal + gradient + np.log10([input_units, *layout.units])
     logs = response[:, :-1] - response[:, -1:]
     sensitivity = Scaled.from_log10(np.where(logs == np.inf, np.nan, logs))
