@@ -63,9 +63,9 @@ class Helpers:
         return amount
 
     def close(self) -> None:
-        self._ticks.close()  # a task that is still running fails at its next tick
-        self._pool.shutdown()
-        self._alive.close()
+        with self._alive:  # if the wait is interrupted, closing this ends the helpers
+            self._ticks.close()  # a task that is still running fails at its next tick
+            self._pool.shutdown()
 
 
 def _forked(count: int, arguments: tuple[Any, ...]) -> ProcessPoolExecutor:
