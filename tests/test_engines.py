@@ -170,10 +170,25 @@ def test_merged_inputs_give_the_numbers_that_separate_ones_do(keys, monkeypatch)
 
     quick = actlab.compare((watched, parse_activation("sigmoid").slope), **keys).stacks[0]
     assert sum(merged) > 20
-    monkeypatch.setattr(propagation, "merge", lambda h: h)
+    monkeypatch.setattr(propagation, "merge", lambda h, networks: h)
     whole = actlab.compare("sigmoid", **keys).stacks[0]
     for name in ("mean", "var", "pre_var", "grad_var"):
         assert quick.seeds[name].floats() == pytest.approx(whole.seeds[name].floats(), rel=1e-8, abs=0)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"gain": "where(layer < 60, 0.5, 3)", "bias_std": "where(layer < 60, 1, 0)"},
+        {"gain": 3, "bias_std": 0.3, "input_std": 1e-16},
+    ],
+)
+def test_inputs_that_may_part_again_are_not_merged(keys, monkeypatch):
+    keys = {"depth": 260, "width": 128, "seeds": 2, "workers": 1, **keys}
+    found = actlab.compare("tanh", **keys)["tanh"]
+    monkeypatch.setattr(propagation, "merge", lambda h, networks: h)
+    assert numbers(found) == numbers(actlab.compare("tanh", **keys)["tanh"])
+    assert "collapsed_inputs" in [each.kind for each in found.findings if each.severity == "fault"]
 
 
 def test_a_product_shared_between_cores_is_the_same_product():

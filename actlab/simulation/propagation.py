@@ -20,7 +20,7 @@ from actlab.records.measurement import Breakdown
 from actlab.scaled import Array, Scaled
 from actlab.simulation.contexts import Drawn, Twins
 from actlab.simulation.draws import UNIFORM_LIMIT, Draws, choose, draw
-from actlab.simulation.rows import WORTH_MERGING, map_rows, merge
+from actlab.simulation.rows import WORTH_MERGING, are_within, map_rows, merge
 from actlab.simulation.weights import WeightSource
 from actlab.simulation.workers import Tick, spare_cores
 from actlab.statistics.layers import (
@@ -37,7 +37,7 @@ from actlab.statistics.steps import StepSheet, by_input, entropies, mean_token_c
 Samples = dict[tuple[str, int | None], list[Scaled]]  # by quantity and layer: some seeds' values
 
 _TWIN_VALUES, _MOST_TWINS = 2**21, 7  # numbers that one seed's twins may have over all layers, and twins
-_MERGE_EVERY = 8  # layers
+_MERGE_EVERY, _APART = 8, 1e-6  # layers, and the share of their length that tells inputs apart
 _NUDGE = 2.0**-44  # a few hundred rounding errors: more than any two machines differ by in one layer
 
 
@@ -122,8 +122,9 @@ class _Pass:
 
     def __init__(self, task: Task, stack: Stack, draws: Draws, background: Executor | None) -> None:
         self.task, self.stack, self.draws = task, stack, draws
-        self.is_large = task.batch * stack.tokens * max(stack.widths) >= WORTH_MERGING and task.batch > 1
-        self.by_rows: RowMap = partial(map_rows, draws.spread) if self.is_large else operator.call
+        is_large = task.batch * stack.tokens * max(stack.widths) >= WORTH_MERGING and task.batch > 1
+        self.by_rows: RowMap = partial(map_rows, draws.spread) if is_large else operator.call
+        self.may_merge = is_large and len(set(stack.graphs[1:])) == 1
         self.graphs, self.tokens = stack.graphs, stack.tokens
         self.sheet = Sheet(len(task.seeds), stack.depth, background)
         self.measures = {graph: _measure_of(graph) for graph in stack.distinct_graphs}
@@ -164,6 +165,12 @@ class _Pass:
         error = values.values * _NUDGE + (0 if backward else cancellation)
         return Scaled(values.values + error * (noise / UNIFORM_LIMIT), values.exponent)
 
+    def _merged(self, layer: int) -> Scaled:
+        """Inputs that one repeated layer has brought from far apart to within rounding won't part again."""
+        if layer == 1:
+            self.began_apart = ~are_within(self.h, _APART)
+        return merge(self.h, self.began_apart) if layer and not layer % _MERGE_EVERY else self.h
+
     def _advance_twins(self, context: Drawn, graph: Graph, signals: list[Scaled]) -> Scaled:
         """Gives them as (seeds, twins, batch, units)."""
         self.twins = graph.forward(Twins(context, graph, signals, self.twin_count), self.twins)[0][-1]
@@ -190,7 +197,7 @@ class _Pass:
 
     def forward(self, index: int, source: WeightSource, measure: bool, remember: bool) -> None:
         context = Drawn(source, {}, remember, self.by_rows)
-        h = merge(self.h) if self.is_large and index and not index % _MERGE_EVERY else self.h
+        h = self._merged(index) if self.may_merge else self.h
         h = self._nudged(h, index) if self.task.nudge else h
         signals, memories = self.graphs[index].forward(context, h)
         self.h = signals[-1]

@@ -18,15 +18,22 @@ _BLOCK_LENGTH = 512  # of a product. BLAS packs the other operand anew for each 
 _LARGE_PRODUCT = 2**24  # multiplications for one network
 
 
-def merge(h: Scaled) -> Scaled:
-    """Make a network's rows equal, if they differ only by rounding."""
-    values, first = h.values, h.values[:, :1]
-    gaps = values - first
-    is_close = np.vecdot(gaps, gaps) <= _ROUNDING**2 * np.vecdot(first, first)
+def are_within(h: Scaled, tolerance: float) -> Array:
+    """For each network, whether its rows differ by less than this share of their length."""
+    first = h.values[:, :1]
+    gaps = h.values - first
+    is_close = np.vecdot(gaps, gaps) <= tolerance**2 * np.vecdot(first, first)
     if h.exponent is not None:
         is_close &= (h.exponent == h.exponent[:, :1])[..., 0]
-    merging = is_close.all(axis=-1) & gaps.any(axis=(-2, -1))
-    return Scaled(np.where(merging[:, None, None], first, values), h.exponent) if merging.any() else h
+    return np.asarray(is_close.all(axis=-1))
+
+
+def merge(h: Scaled, networks: Array) -> Scaled:
+    """Make the rows of each of these networks equal, if they differ only by rounding."""
+    merging = networks & ~are_merged(h.values)
+    if not (merging.any() and (merging := merging & are_within(h, _ROUNDING)).any()):
+        return h
+    return Scaled(np.where(merging[:, None, None], h.values[:, :1], h.values), h.exponent)
 
 
 def are_merged(rows: Array) -> Array:

@@ -61,6 +61,9 @@ def _signal_share(profile: Profile) -> Array:
     """Any noise counts here, since it has a limit of its own."""
     whole = profile.columns["var"].log10()
     share = np.fmax(_share(profile.columns, whole), profile.columns["noise_var"].log10() - whole)
+    if not (profile.layout.has_skips or profile.layout.has_noise):  # what grows back out of rounding is no signal
+        had_signal = profile.entering["signal_var"].values > 0
+        share = np.where(had_signal & np.logical_or.accumulate(share == -np.inf, axis=-1), -np.inf, share)
     return np.where(profile.reached & _can_tell_signal(profile), share, np.nan)
 
 
