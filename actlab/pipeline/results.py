@@ -82,11 +82,14 @@ class Result(Record):
         files = itertools.chain(archive.data_files(self, folder), pictures)
         return Saved(folder, *publish(folder, files, archive.manifest_of(self)))
 
-    def plot(self, name: str | None = None) -> Any:
-        """A matplotlib Figure to restyle or save: the first of the report, or the one whose file has this stem."""
+    def plot(self, name: str | None = None, ax: Any = None) -> Any:
+        """A matplotlib Figure to restyle or save: the first of the report, or the one whose file has this stem.
+
+        With `ax`, it draws one statistic, such as `variance`, on those axes.
+        """
         from actlab.display import figures
 
-        return figures.figure(self, name)
+        return figures.figure(self, name, ax)
 
     def _pictures(self, format: str, workers: int) -> Iterator[tuple[str, list[bytes]]]:
         from actlab.display import figures, report

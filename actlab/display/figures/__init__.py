@@ -1,14 +1,16 @@
 """Figures. Each is listed as a function that draws it, so that only those asked for cost anything."""
 
 from functools import partial
+from typing import cast
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from actlab.config.model import file_name
-from actlab.display.figures import depth, distributions, histograms, sweeps, training, trunk
-from actlab.display.figures.canvas import Drawing, own_style, render
+from actlab.display.figures import depth, distributions, histograms, sweeps, training, trunk, verdict
+from actlab.display.figures.canvas import Drawing, for_editing, own_style, render
 from actlab.display.figures.gallery import gallery_figures
-from actlab.errors import unknown
+from actlab.errors import ActlabError, unknown
 from actlab.records.experiments import ProbeRecord, Record, RepairRecord, SweepRecord, TrainingRecord, TuningRecord
 
 __all__ = ["figure", "gallery_figures", "headline_figures", "histogram_figures", "render"]
@@ -22,6 +24,7 @@ _COLUMNS = {
     "tokens": "token_corr",
     "attention": "attention_entropy",
 }
+_ON_REQUEST = {"signal": "signal_share", "rank": "rank"}  # the verdict's figure has them
 
 
 def _stems(labels: list[str]) -> list[str]:
@@ -49,7 +52,8 @@ def _depth_figures(record: Record) -> dict[str, Drawing]:
     def measured(column: str) -> bool:
         return any(stack.has(column) for stack in record.stacks)
 
-    found: dict[str, Drawing] = {"verdict": partial(depth.verdict, record)} if measured("rank") else {}
+    has_several_panels = record.config["batch"] > 1 or measured("grad_var")
+    found: dict[str, Drawing] = {"verdict": partial(verdict.explained, record)} if has_several_panels else {}
     for stem, column in _COLUMNS.items():
         if column in ("var", "mean") or measured(column):
             found[stem] = partial(depth.against_depth, record, column)
@@ -79,10 +83,19 @@ def histogram_figures(record: Record) -> dict[str, Drawing]:
     }
 
 
-def figure(record: Record, name: str | None) -> Figure:
-    """The figure whose file has this stem, or the first."""
+def figure(record: Record, name: str | None, axes: Axes | None) -> Figure:
+    """The figure whose file has this stem, or the first; or one statistic against depth, on the user's axes."""
+    columns = _COLUMNS | _ON_REQUEST if record.stacks else {}
+    if axes is not None:
+        if name not in columns:
+            listed = ", ".join(columns) or "and a sweep has none"
+            raise ActlabError(f"on axes of your own, name a statistic against depth: {listed}")
+        depth.on_axes(axes, record, columns[name])
+        return cast(Figure, axes.figure)
     drawings = headline_figures(record) | histogram_figures(record)
+    for stem, column in columns.items():
+        drawings.setdefault(stem, partial(depth.against_depth, record, column))
     if name is not None and name not in drawings:
         raise unknown("figure", name, drawings)
-    with own_style():
-        return drawings[name or next(iter(drawings))]()
+    with own_style(under_users=True):
+        return for_editing(drawings[name or next(iter(drawings))]())

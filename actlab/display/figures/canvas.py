@@ -8,13 +8,14 @@ from contextlib import contextmanager
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.image import imsave
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, MaxNLocator
 
+from actlab.display.figures.scales import use_true_values
 from actlab.display.sentences import colour, colour_round, shorten
 from actlab.network.syntax import SETTINGS_LOCK
 
@@ -22,31 +23,36 @@ Drawing = Callable[[], Figure]
 
 WIDTH = 11.0
 TOGETHER = 8  # more curves than this get a panel each
-GREY = "#555555"
+GREY, NO_VALUE = "#555555", "#999999"
 _STYLE: dict[Any, Any] = {
     "font.size": 12,
     "text.parse_math": False,  # a label with $ in it is text
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
-    "axes.titlesize": 12,
+    "axes.titlesize": "medium",
     "axes.titley": 1.0,
     "axes.formatter.useoffset": False,
     "grid.color": "#e6e6e6",
     "lines.linewidth": 2,
     "legend.frameon": False,
+    "legend.fontsize": "small",
     "svg.hashsalt": "actlab",
 }
+_KEPT = ("text.parse_math", "text.usetex", "figure.autolayout", "figure.constrained_layout.use")  # whatever the user's
 _DPI = 130
+_LETTERS = 135  # of a small font, across a figure
 _UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
-_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 @contextmanager
-def own_style() -> Iterator[None]:
-    """actlab's style, whatever the user's."""
+def own_style(under_users: bool = False) -> Iterator[None]:
+    """actlab's style: whatever the user's, or else under those settings that the user has changed."""
     defaults: dict[Any, Any] = {key: value for key, value in matplotlib.rcParamsDefault.items() if "backend" not in key}
-    with SETTINGS_LOCK, matplotlib.rc_context(defaults | _STYLE), warnings.catch_warnings():
+    with SETTINGS_LOCK, matplotlib.rc_context(), warnings.catch_warnings():
+        users = {key: matplotlib.rcParams[key] for key in defaults if under_users and key not in _KEPT}
+        changed = {key: value for key, value in users.items() if value != defaults[key]}
+        matplotlib.rcParams.update(defaults | _STYLE | changed)
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
 
@@ -77,11 +83,27 @@ def line_style(index: int) -> dict[str, Any]:
     return {"color": colour(index), "linestyle": ("-", "-.", ":")[colour_round(index) % 3]}
 
 
+def short_labels(labels: Sequence[str], length: int) -> list[str]:
+    """Each cut in the middle, and numbered where that leaves two alike."""
+    head, tail = 2 * length // 3 - 3, length // 3
+    cut = [label if len(label) <= length else f"{label[:head]}...{label[-tail:]}" for label in labels]
+    return [label if cut.count(label) == 1 else f"{label} #{place + 1}" for place, label in enumerate(cut)]
+
+
 def titled(title: str, subtitle: str, height: float) -> Figure:
     figure = Figure(figsize=(WIDTH, height))
-    figure.text(0.02, 1 - 0.38 / height, shorten(title, 78), fontsize=16, fontweight="bold")
-    figure.text(0.02, 1 - 0.66 / height, shorten(subtitle, 125), fontsize=11, color=GREY)
+    figure.text(0.02, 1 - 0.38 / height, shorten(title, 78), fontsize="large", fontweight="bold")
+    figure.text(0.02, 1 - 0.66 / height, shorten(subtitle, _LETTERS), fontsize="small", color=GREY)
     return figure
+
+
+def _legend_columns(names: Sequence[str]) -> int:
+    """The most that fit across the figure."""
+
+    def letters(columns: int) -> int:
+        return sum(lengths.max() + 8 for lengths in np.array_split([len(name) for name in names], columns))
+
+    return next((columns for columns in range(len(names), 1, -1) if letters(columns) <= _LETTERS), 1)
 
 
 def panels(
@@ -89,57 +111,55 @@ def panels(
 ) -> tuple[Figure, list[Axes]]:
     """A row of panels under a title, over a legend with a line for each of `labels`."""
     handles = [Line2D([], [], **line_style(index)) for index in range(min(len(labels), 42))] + list(extra)
-    names = [shorten(label, 90) for label in labels[:42]] + [str(line.get_label()) for line in extra]
-    columns = max(1, min(len(names), 105 // (max(map(len, names), default=0) + 7)))
-    legend = 0.27 * math.ceil(len(names) / columns)
+    names = short_labels(labels[:42], 110) + [str(line.get_label()) for line in extra]
+    columns = _legend_columns(names)
+    legend = 0.25 * math.ceil(len(names) / columns)
     height = 5.5 + legend
     figure = titled(title, subtitle, height)
-    margins = {"left": 0.1, "right": 0.98, "top": 1 - 1.15 / height, "bottom": (0.72 + legend) / height}
+    margins = {"left": 0.1, "right": 0.98, "top": 1 - 1.3 / height, "bottom": (0.72 + legend) / height}
     figure.subplots_adjust(wspace=0.1 + 0.08 * len(widths), **margins)
     axes = figure.subplots(1, len(widths), squeeze=False, width_ratios=widths)
     if names:
-        figure.legend(handles, names, loc="lower center", ncols=columns, fontsize=11, borderaxespad=0.2)
+        figure.legend(handles, names, loc="lower center", ncols=columns, borderaxespad=0.2)
     for each in axes[0]:
         each.locator_params(nbins=6)
     return figure, list(axes[0])
 
 
 def small_multiples(title: str, subtitle: str, labels: Sequence[str]) -> tuple[Figure, list[Axes]]:
-    """A small panel for each label, where one panel for all would be a tangle."""
+    """A small panel for each label, against the layer, where one panel for all would be a tangle."""
     rows = math.ceil(len(labels) / 5)
-    height = 1.4 + 1.8 * rows
+    columns = math.ceil(len(labels) / rows)
+    height = 1.6 + 9 / columns * rows
     figure = titled(title, subtitle, height)
-    margins: dict[str, Any] = {"left": 0.07, "right": 0.98, "top": 1 - 1.15 / height, "bottom": 0.4 / height}
-    spec = figure.add_gridspec(rows, 5, hspace=0.55, wspace=0.45, **margins)
-    axes = [figure.add_subplot(spec[place], title=shorten(label, 18)) for place, label in enumerate(labels)]
+    margins: dict[str, Any] = {"left": 0.07, "right": 0.98, "top": 1 - 1.15 / height, "bottom": 0.6 / height}
+    spec = figure.add_gridspec(rows, columns, hspace=0.11 * columns, wspace=0.09 * columns, **margins)
+    names = short_labels(labels, 90 // columns)
+    axes = [figure.add_subplot(spec[place], title=name) for place, name in enumerate(names)]
     for each in axes:
         each.locator_params(nbins=3)
-        each.tick_params(labelsize=9)
+        each.tick_params(labelsize="x-small")
+    for each in axes[-columns:]:
+        each.set_xlabel("layer")
     return figure, axes
 
 
-def whole_ticks(axes: Axes, label: str, most: int = 6) -> None:
-    axes.set_xlabel(label)
-    axes.xaxis.set_major_locator(MaxNLocator(most, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+def say_in_place(axes: Axes, words: str) -> None:
+    """For a panel that has nothing to draw."""
+    axes.text(0.5, 0.5, words, transform=axes.transAxes, ha="center", va="center", color=GREY)
+    axes.set(xticks=[], yticks=[])
 
 
-def _power_label(log: float, position: int) -> str:
-    if abs(log) < 3.5:
-        return f"{10**log:.3g}" if log < 2.9 else f"{10**log:.0f}"
-    power = math.floor(log + 1e-9)
-    digit = f"{10 ** (log - power):.2g}"
-    return ("" if digit == "1" else f"{digit}×") + "10" + str(power).translate(_SUPERSCRIPTS)
-
-
-def log_scale(axes: Axes, most: int = 6, least_decades: float = 0.8) -> None:
-    """Label a y axis that holds log10 values. matplotlib's own log scale ends at 1e308."""
-    low, high = axes.get_ylim()
-    if high - low < least_decades:
-        low, high = (low + high - least_decades) / 2, (low + high + least_decades) / 2
-        axes.set_ylim(low, high)
-    if high - low < 2.5:
-        ticks = (power + math.log10(digit) for power in range(math.floor(low), math.ceil(high)) for digit in (1, 2, 5))
-        axes.set_yticks([tick for tick in ticks if low <= tick <= high])
-    else:
-        axes.yaxis.set_major_locator(MaxNLocator(most, integer=True, steps=[1, 2, 5, 10]))
-    axes.yaxis.set_major_formatter(FuncFormatter(_power_label))
+def for_editing(figure: Figure) -> Figure:
+    """With true values on its log axes, and a layout that follows its size. Its subtitle is left to a caption."""
+    for axes in figure.axes:
+        use_true_values(axes)
+    title, subtitle = figure.texts[:2]
+    if all(axes.get_subplotspec() for axes in figure.axes):
+        title.remove()
+        subtitle.remove()
+        figure.suptitle(title.get_text(), fontweight="bold")
+        for legend in figure.legends:
+            legend.set_loc("outside lower center")
+        figure.set_layout_engine("constrained")
+    return figure

@@ -1,6 +1,6 @@
 """Statistics against depth, with the theory drawn over them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from actlab.display import sentences
-from actlab.display.figures.canvas import TOGETHER, line_style, log_scale, panels, small_multiples, whole_ticks
+from actlab.display.figures.canvas import TOGETHER, line_style, panels, say_in_place, small_multiples
+from actlab.display.figures.scales import log_scale, whole_ticks
 from actlab.records.columns import SPREAD
 from actlab.records.experiments import Record
 from actlab.records.stacks import StackResult
@@ -26,67 +27,86 @@ _NAMES = {
     "attention_entropy": ("How widely each query spreads its attention", "entropy (0 is one-hot)"),
     "sensitivity": ("Sensitivity of the output to each layer's input", "sensitivity"),
 }
-_WEIGHED = {
-    "var": "variance",
-    "grad_var": "gradient variance",
-    "signal_share": "share that depends\non the input",
-    "rank": "rank (1 is a line)",
-    "token_corr": "cosine between\ntokens",
-}
-_HARMLESS_DECADES = 6  # a scale this tall keeps a harmless drift from looking like a fall
-_LEAST_SHARE = -6  # decades: anything less is drawn here
+END_MARK: dict[str, Any] = {"marker": "s", "markersize": 5, "linestyle": ""}
 _THEORY: dict[str, Any] = {"color": "black", "linewidth": 1, "linestyle": (0, (4, 3))}
 _CLOSE_UP = 10
 _MAX_PANELS = 60
 _MAX_POINTS = 2000
+_PLAIN_DECADES = 100  # the farthest that matplotlib's own scales are trusted with
+_SIZES = (*SPREAD, "signal_share", "sensitivity")
 
 
-def _wants_log(stacks: Sequence[StackResult], column: str) -> bool:
+def wants_log(stacks: Sequence[StackResult], column: str) -> bool:
     """Means and cosines are drawn as they are, unless they grow too large for that."""
-    return column in (*SPREAD, "signal_share", "sensitivity") or any(
-        (stack.layers[column].log10() > 3).any() for stack in stacks
-    )
+    return column in _SIZES or any((stack.layers[column].log10() > 3).any() for stack in stacks)
 
 
 def series(stack: StackResult, column: str, layers: Array, log: bool) -> Array:
     if column == "signal_share":
-        reached = ~stack.layers["mean"][layers].is_empty()
-        return np.where(reached, np.fmax(stack.signal_share()[layers], _LEAST_SHARE), np.nan)
+        return stack.signal_share()[layers] if log else 10 ** stack.signal_share()[layers]
     values = stack.layers[column][layers].log10() if log else stack.layers[column][layers].floats()
-    return np.where(np.isfinite(values) & (log or np.abs(values) < 1e100), values, np.nan)
+    return np.where(np.isfinite(values) & (log or np.abs(values) < 10.0**_PLAIN_DECADES), values, np.nan)
 
 
-def _draw(
+def spaced_layers(start: int, stop: int) -> Array:
+    return np.linspace(start, stop - 1, max(0, min(stop - start, _MAX_POINTS))).round().astype(int)
+
+
+def _curve(axes: Axes, stack: StackResult, column: str, layers: Array, log: bool, style: dict[str, Any]) -> bool:
+    """With a mark where it ends early. Gives whether it has any value."""
+    values = series(stack, column, layers, log)
+    (line,) = axes.plot(
+        layers, values, marker="o" if len(layers) <= 20 else "", markersize=4, label=stack.label, **style
+    )
+    (known,) = np.nonzero(np.isfinite(values))
+    if ends := [place for place in (*known[:1], *known[-1:]) if 0 < place < len(layers) - 1]:
+        axes.plot(layers[ends], values[ends], color=line.get_color(), zorder=3, **END_MARK)
+    if column in SPREAD and len(stack.seeds[column].values) > 1:
+        low, high = (series(stack, f"{column}_{end}", layers, log) for end in ("low", "high"))
+        axes.fill_between(layers, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
+    return bool(known.size)
+
+
+def _draw_theory(axes: Axes, stacks: Iterable[StackResult], column: str, start: int, stop: int, log: bool) -> None:
+    name = f"theory_{column}"
+    for place, stack in enumerate(each for each in stacks if name in each.layers and each.has(name)):
+        layers = spaced_layers(start, min(stop, stack.depth))
+        axes.plot(layers, series(stack, name, layers, log), zorder=3, label=None if place else "theory", **_THEORY)
+
+
+def _why_empty(stacks: Iterable[StackResult], column: str, start: int, stop: int) -> str:
+    cells = (stack.layers["var" if column == "signal_share" else column][start:stop] for stack in stacks)
+    return "exactly 0" if any((each.values == 0).any() for each in cells) else "beyond measure"
+
+
+def draw_curves(
     axes: Axes, record: Record, column: str, start: int, stop: int, only: int | None = None, is_overview: bool = False
-) -> None:
+) -> bool:
+    """Gives whether there was anything to draw. An overview has no theory, and its log scale is the caller's to set."""
     stacks = dict(enumerate(record.stacks)) if only is None else {only: record.stacks[only]}
-    log = _wants_log(list(stacks.values()), column)
+    log, has_values = wants_log(list(stacks.values()), column), False
     for index, stack in stacks.items():
-        end = min(stop, stack.depth)
-        layers = np.linspace(start, end - 1, max(0, min(end - start, _MAX_POINTS))).round().astype(int)
         style = line_style(index) if only is None else {"color": sentences.colour(index)}
-        axes.plot(
-            layers, series(stack, column, layers, log), marker="o" if stop - start <= 20 else "", markersize=4, **style
-        )
-        if column in SPREAD and len(record.seed_numbers) > 1:
-            low, high = (series(stack, f"{column}_{end}", layers, log) for end in ("low", "high"))
-            axes.fill_between(layers, low, high, color=style["color"], alpha=0.2, linewidth=0)
-        if f"theory_{column}" in stack.layers and not is_overview:
-            axes.plot(layers, series(stack, f"theory_{column}", layers, log), zorder=3, **_THEORY)
-    whole_ticks(axes, *(("layer", 3 if is_overview else 5) if only is None else ("", 3)))
-    if column == "signal_share":
-        axes.update_datalim([(start, 0), (start, _LEAST_SHARE + 0.5)])
-        axes.autoscale_view()
-    if log:
-        log_scale(axes, 6 if only is None else 4, _HARMLESS_DECADES if is_overview else 0.8)
+        has_values |= _curve(axes, stack, column, spaced_layers(start, min(stop, stack.depth)), log, style)
+    if not has_values:
+        say_in_place(axes, _why_empty(stacks.values(), column, start, stop))
+        return False
+    if not is_overview:
+        _draw_theory(axes, stacks.values(), column, start, stop, log)
+    margin = max(0.05 * (stop - 1 - start), 0.3)
+    axes.set_xlim(start - margin, stop - 1 + margin)  # so that a curve that ends early is seen to
+    whole_ticks(axes, *(("layer", 3 if is_overview else 5) if only is None else (axes.get_xlabel(), 3)))
+    if log and not is_overview:
+        log_scale(axes, 6 if only is None else 4)
     elif column in ("corr", "token_corr", "attention_entropy"):
         axes.set_ylim(min(-0.05, axes.get_ylim()[0]), 1.05)
     elif column == "rank":
-        axes.set_ylim(0.9, max(2.0, axes.get_ylim()[1]))
+        axes.set_ylim(0.9, max(2.0, 1.03 * axes.get_ylim()[1]))
+    return True
 
 
 def _label(record: Record, column: str) -> str:
-    if not _wants_log(record.stacks, column):
+    if not wants_log(record.stacks, column):
         return _NAMES[column][1]
     return f"{'size of the ' if column == 'mean' else ''}{_NAMES[column][1]} (log scale)"
 
@@ -105,12 +125,11 @@ def against_depth(record: Record, column: str) -> Figure:
     depth = max(stack.depth for stack in record.stacks)
     if len(record.stacks) > TOGETHER:
         shown = record.labels[:_MAX_PANELS]
-        subtitle = f"Against the layer, with the theory dashed; {sentences.setting(record)}"
+        subtitle = f"Any dashed line is the theory; {sentences.setting(record)}"
         title = _NAMES[column][0] + (f" (the first {_MAX_PANELS} stacks)" if len(record.stacks) > _MAX_PANELS else "")
         figure, axes = small_multiples(title, subtitle, shown)
         for index, each in enumerate(axes):
-            _draw(each, record, column, 0, depth, only=index)
-            each.set_xlim(-0.05 * depth, 1.05 * depth)  # so that a curve that ends early is seen to
+            draw_curves(each, record, column, 0, depth, only=index)
         return figure
     views = [("all layers", 0, depth)]
     has_close_up = depth > 2 * _CLOSE_UP and column != "sensitivity"
@@ -122,7 +141,7 @@ def against_depth(record: Record, column: str) -> Figure:
         record, _NAMES[column][0], [2 if stop - start == depth else 1 for _, start, stop in views], column
     )
     for each, (title, start, stop) in zip(axes, views, strict=True):
-        _draw(each, record, column, start, stop)
+        draw_curves(each, record, column, start, stop)
         each.set_title(title if len(views) > 1 else "")
     axes[0].set_ylabel(_label(record, column))
     return figure
@@ -131,32 +150,21 @@ def against_depth(record: Record, column: str) -> Figure:
 def before_and_after(record: Record) -> Figure:
     figure, axes = _frame(record, "Before and after tuning", [1, 1, 1], "var")
     for each, column in zip(axes, ("var", "grad_var", "corr"), strict=True):
-        _draw(each, record, column, 0, record.stacks[0].depth)
+        draw_curves(each, record, column, 0, record.stacks[0].depth)
         each.set_title(_label(record, column))
     return figure
 
 
-def _with_verdict(stack: StackResult) -> str:
-    details = [finding.kind for finding in stack.findings[:1]]
-    if stack.failing_seeds and len(stack.seeds["var"].values) > 1:
-        details.append(f"{stack.failing_seeds:.0%} of seeds fail")
-    reasons = f" ({'; '.join(details)})" if details else ""
-    return f"{sentences.shorten(stack.label, 24)}: {sentences.verdict_word(stack)}{reasons}"
-
-
-def verdict(record: Record) -> Figure:
-    """All that the rules weigh, side by side."""
-    if len(record.stacks) > TOGETHER:
-        return against_depth(record, "rank")
-    columns = [
-        name for name in _WEIGHED if name in ("var", "signal_share") or any(stack.has(name) for stack in record.stacks)
-    ]
-    subtitle = f"A healthy stack keeps all of them level; {sentences.setting(record)}"
-    labels = [_with_verdict(stack) for stack in record.stacks]
-    figure, axes = panels("Do signal, gradient and the input get through?", subtitle, [1] * len(columns), labels)
-    figure.subplots_adjust(left=0.06)
-    for each, column in zip(axes, columns, strict=True):
-        _draw(each, record, column, 0, max(stack.depth for stack in record.stacks), is_overview=True)
-        each.set_title(_WEIGHED[column])
-        each.tick_params(labelsize=10)
-    return figure
+def on_axes(axes: Axes, record: Record, column: str) -> None:
+    """One statistic, in the axes' own style and beside whatever they hold."""
+    is_log = wants_log(record.stacks, column)
+    logs = (series(stack, column, np.arange(stack.depth), True) for stack in record.stacks)
+    as_logarithms = is_log and any((np.abs(each) >= _PLAIN_DECADES).any() for each in logs)
+    for stack in record.stacks:
+        _curve(axes, stack, column, spaced_layers(0, stack.depth), as_logarithms, {})
+    _draw_theory(axes, record.stacks, column, 0, max(stack.depth for stack in record.stacks), as_logarithms)
+    axes.set(xlabel="layer", ylabel="log10 " * as_logarithms + _NAMES[column][1])
+    if is_log and not as_logarithms and column in _SIZES:
+        axes.set_yscale("log")
+    for text in axes.legend().get_texts():
+        text.set_parse_math(False)

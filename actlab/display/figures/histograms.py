@@ -37,7 +37,7 @@ def grid(record: Record, index: int, quantities: tuple[str, ...]) -> Figure:
         shapes.append(np.column_stack([x.repeat(2), np.r_[base, tops.repeat(2), base]]))
         rules.append([(left, base), (left + 0.84, base)])
         name = "input" if histogram.layer is None else sentences.shorten(stack.site(histogram.layer), 26)
-        axes.text(left + 0.42, base + 0.63, name, ha="center", fontsize=12)
+        axes.text(left + 0.42, base + 0.63, name, ha="center", fontsize="medium")
         marks = [(0.5, low, "center")] if low == high else [(0.0, low, "left"), (1.0, high, "right")]
         if low < 0 < high and 0.35 < low / (low - high) < 0.65:
             marks.append((low / (low - high), 0.0, "center"))
@@ -49,7 +49,7 @@ def grid(record: Record, index: int, quantities: tuple[str, ...]) -> Figure:
                 sentences.edge(histogram, value),
                 ha=side,
                 va="top",
-                fontsize=10,
+                fontsize="small",
                 color=GREY,
             )
     colours = ["#999999" if each.quantity == "input" else sentences.colour(index) for each in shown]

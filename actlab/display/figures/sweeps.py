@@ -6,11 +6,11 @@ import numpy as np
 from matplotlib.colors import SymLogNorm
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import LogLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from actlab.config.entries import show_value
 from actlab.display import sentences
-from actlab.display.figures.canvas import line_style, panels
+from actlab.display.figures.canvas import NO_VALUE, line_style, panels
 from actlab.records.experiments import SweepRecord
 from actlab.records.tables import Row
 from actlab.scaled import Array
@@ -50,10 +50,12 @@ def _configure(axes: Any, letter: str, key: str, settings: dict[str, Any]) -> No
         low, high = axis.get_data_interval()
         span = high / low
         axis.set_major_formatter("{x:g}")
-        axis.set_major_locator(LogLocator(subs=range(1, 10) if span < 3 else (1, 2, 5) if span < 100 else (1,)))
+        subs = (1, 2, 5) if span < 30 else (1,)
+        axis.set_major_locator(MaxNLocator(3) if span < 5 else LogLocator(subs=subs, numticks=6))
         axis.set_minor_formatter("")
+        axes.tick_params(letter, labelsize="small")
     elif settings and letter == "x":
-        axes.tick_params("x", labelrotation=20, labelsize=9)
+        axes.tick_params("x", labelrotation=20, labelsize="x-small")
 
 
 def _column(rows: list[Row], name: str) -> Array:
@@ -70,18 +72,21 @@ def curves(record: SweepRecord) -> Figure:
     subtitle = sentences.setting(record) + (f"; the first {_MAX_CURVES} curves" if len(groups) > _MAX_CURVES else "")
     if len(record.seed_numbers) > 1:
         subtitle += "; bands span the 5th to 95th percentile"
-    marker = Line2D([], [], color="black", marker="o", linestyle="", label="healthy")
-    figure, axes = panels(f"Sweep over {key}", subtitle, [1] * len(_TITLES), list(groups), [marker])
+    dots = {"healthy": "o", "healthy, with warnings": "^"}
+    keys = [Line2D([], [], color="black", marker=dot, linestyle="", label=name) for name, dot in dots.items()]
+    figure, axes = panels(f"Sweep over {key}", subtitle, [1] * len(_TITLES), list(groups), keys)
     x, settings = _positions(record.axes[key])
-    order = x.argsort()
+    order, shade = x.argsort(), min(0.2, 0.8 / len(groups))
     for each, (name, title) in zip(axes, _TITLES.items(), strict=True):
-        for index, rows in enumerate(list(groups.values())[:_MAX_CURVES]):
+        for index, (label, rows) in enumerate(list(groups.items())[:_MAX_CURVES]):
             y, healthy = _column(rows, name), _column(rows, "healthy") == 1
-            each.plot(x[order], y[order], marker=".", markersize=3, linewidth=1.5, **line_style(index))
+            each.plot(x[order], y[order], marker=".", markersize=3, linewidth=1.5, label=label, **line_style(index))
             low, high = (_column(rows, f"{name}_{end}")[order] for end in ("low", "high"))
-            each.fill_between(x[order], low, high, color=sentences.colour(index), alpha=0.2, linewidth=0)
-            each.plot(x[healthy], y[healthy], "o", color=sentences.colour(index), markersize=6)
-        each.set_title(title.replace(", ", ",\n"), fontsize=11)
+            each.fill_between(x[order], low, high, color=sentences.colour(index), alpha=shade, linewidth=0)
+            warned = np.array([bool(row["finding"]) for row in rows])
+            for dot, where in zip(dots.values(), (healthy & ~warned, healthy & warned), strict=True):
+                each.plot(x[where], y[where], dot, color=sentences.colour(index), markersize=6)
+        each.set_title(title.replace(", ", ",\n"))
         _configure(each, "x", key, settings)
     return figure
 
@@ -103,9 +108,9 @@ def phase_diagram(record: SweepRecord, label: str) -> Figure:
     dots: dict[str, Any] = {"color": "black", "marker": "o", "markersize": 5, "linestyle": ""}
     keys = [Line2D([], [], markerfacecolor=fill, label=name, **dots) for name, fill in _HEALTHY_FILLS.items()]
     keys += [Line2D([], [], color="black", label="theory: the edge of chaos")] if len(critical) else []
-    figure, axes = panels(
-        f"{sentences.shorten(label, 40)}: phase diagram", sentences.setting(record), [1, 1, 1], (), keys
-    )
+    subtitle = f"Grey is 0 or beyond measure; {sentences.setting(record)}"
+    figure, axes = panels(f"{sentences.shorten(label, 40)}: phase diagram", subtitle, [1, 1, 1], (), keys)
+    figure.subplots_adjust(left=0.07, right=0.92, wspace=0.55)
 
     def grid(name: str) -> Array:
         return _column(rows, name).reshape(len(x), len(y))[np.ix_(x.argsort(), y.argsort())].T
@@ -125,10 +130,11 @@ def phase_diagram(record: SweepRecord, label: str) -> Figure:
     fills = [list(_HEALTHY_FILLS.values())[int(each)] for each in warned[healthy_y, healthy_x]]
     for each, (name, look) in zip(axes, looks.items(), strict=True):
         each.grid(False)
+        each.set_facecolor(NO_VALUE)
         ticks = [tick for size in (0, 3, 10, 30, 100, 1000) for tick in {-size, size} if size <= reach]
         figure.colorbar(
             each.pcolormesh(*edges, grid(name), **look),
-            ax=each,
+            cax=each.inset_axes((1.04, 0, 0.06, 1)),
             format="{x:g}",
             ticks=ticks if name == first else None,
         ).minorticks_off()

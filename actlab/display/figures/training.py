@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from actlab.display import sentences
-from actlab.display.figures.canvas import line_style, log_scale, panels, titled, whole_ticks
+from actlab.display.figures.canvas import line_style, panels, titled
+from actlab.display.figures.scales import log_scale, whole_ticks
 from actlab.records.experiments import TrainingRecord
 from actlab.records.stacks import Training
 
@@ -30,12 +31,13 @@ def curves(record: TrainingRecord) -> Figure:
     )
     names = {"loss": "training loss (log scale)", "accuracy": "held-out accuracy", "dead": "dead units"}
     for each, (column, name) in zip(axes, names.items(), strict=True):
-        for index, _, training in _trained(record):
+        for index, label, training in _trained(record):
             seeds = training.curves[column]
             lines = np.array([training.median(column), np.fmin.reduce(seeds), np.fmax.reduce(seeds)])
             middle, low, high = np.log10(np.maximum(lines, 1e-16)) if column == "loss" else lines
             epochs = np.arange(len(middle)) + 1
-            each.plot(epochs, middle, marker="o" if len(epochs) <= 20 else "", markersize=4, **line_style(index))
+            marker = "o" if len(epochs) <= 20 else ""
+            each.plot(epochs, middle, marker=marker, markersize=4, label=label, **line_style(index))
             each.fill_between(epochs, low, high, color=sentences.colour(index), alpha=0.2, linewidth=0)
         each.set_title(name)
         whole_ticks(each, "epoch")

@@ -55,8 +55,9 @@ def along_the_trunk(record: Record) -> Figure:
     ]
 
     height = 2.9 + 0.19 * max(8, min(first.depth, _MOST_LABELS))
-    subtitle = f"From the input at the top to the output; {sentences.setting(record)}"
-    figure = titled(f"{sentences.shorten(record.name, 50)}: along the trunk", subtitle, height)
+    subtitle = f"Along the trunk, from the input at the top to the output; {sentences.setting(record)}"
+    verdicts = ", and then ".join(map(sentences.verdict_word, record.stacks))
+    figure = titled(f"{sentences.shorten(record.name, 30)}: {verdicts}", subtitle, height)
     left = 0.04 + 0.0062 * max(map(len, names))
     margins = {"left": left, "right": 0.98, "top": 1 - 1.15 / height, "bottom": 0.85 / height, "wspace": 0.16}
     axes = figure.subplots(1, len(columns), sharey=True, squeeze=False, gridspec_kw=margins)[0]
@@ -65,11 +66,18 @@ def along_the_trunk(record: Record) -> Figure:
         for index, stack in enumerate(record.stacks):
             rows = np.arange(stack.depth)
             marker = "o" if stack.depth <= 60 else ""
-            each.plot(series(stack, column, rows, log), rows, marker=marker, markersize=3, **line_style(index))
+            each.plot(
+                series(stack, column, rows, log),
+                rows,
+                marker=marker,
+                markersize=3,
+                label=stack.label,
+                **line_style(index),
+            )
         for layer in flagged:
             each.axhline(layer, color=_FLAGGED, linewidth=0.8, linestyle=":")
-        each.set_title(title, fontsize=11)
-        each.tick_params(labelsize=9)
+        each.set_title(title, fontsize="small")
+        each.tick_params(labelsize="x-small")
         each.locator_params("x", nbins=3)
         if log:
             _log_axis(each)
@@ -80,8 +88,9 @@ def along_the_trunk(record: Record) -> Figure:
     for layer, label in zip(layers, axes[0].get_yticklabels(), strict=True):
         label.set_color(_FLAGGED if layer in flagged else "black")
     keys = [Line2D([], [], label=stack.label, **line_style(index)) for index, stack in enumerate(record.stacks)]
+    starts = sentences.shorten(f"starts here: {', '.join(each.kind for each in first.findings)}", 100)
     keys = keys if len(keys) > 1 else []
-    keys += [Line2D([], [], color=_FLAGGED, linewidth=0.8, linestyle=":", label="a finding starts")] if flagged else []
+    keys += [Line2D([], [], color=_FLAGGED, linewidth=0.8, linestyle=":", label=starts)] if flagged else []
     if keys:
-        figure.legend(handles=keys, loc="lower center", ncols=len(keys), fontsize=11, borderaxespad=0.2)
+        figure.legend(handles=keys, loc="lower center", ncols=len(keys), borderaxespad=0.2)
     return figure

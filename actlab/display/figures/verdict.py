@@ -1,0 +1,170 @@
+"""The figure that explains the verdict: all that the rules weigh, side by side, with each finding marked."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from actlab.display import sentences
+from actlab.display.figures.canvas import NO_VALUE, TOGETHER, panels, short_labels, titled
+from actlab.display.figures.depth import END_MARK, draw_curves, series, spaced_layers, wants_log
+from actlab.display.figures.scales import log_scale, power_label, whole_ticks
+from actlab.records.experiments import Record
+from actlab.records.findings import FAULT, WARNING, Finding
+from actlab.records.stacks import StackResult
+from actlab.scaled import Array
+
+_TITLE = "Do signal, gradient and the input get through?"
+# Each panel's title, and the kinds of finding that it shows.
+_PANELS = {
+    "var": ("variance", ("vanishing_signal", "exploding_signal", "overflow", "underflow", "undefined")),
+    "grad_var": ("gradient variance", ("vanishing_gradients", "exploding_gradients")),
+    "signal_share": ("share that depends\non the input", ("collapsed_inputs",)),
+    "rank": ("rank (1 is a line)", ("collapsed_rank",)),
+    "token_corr": ("cosine between\ntokens", ("merged_tokens",)),
+    "sensitivity": ("sensitivity\n(1 is linear)", ("chaotic",)),
+    "attention_entropy": ("attention entropy\n(0 is one-hot)", ("one_hot_attention",)),
+}
+_ONLY_WITH_A_FINDING = ("sensitivity", "attention_entropy")
+_MARKS: dict[str, dict[str, Any]] = {
+    FAULT: {"marker": "X", "markersize": 11, "markeredgecolor": "black", "linestyle": ""},
+    WARNING: {"marker": "^", "markersize": 9, "markeredgecolor": "black", "linestyle": ""},
+}
+_DECADES = 6  # the least height of a log scale, so that a harmless drift doesn't look like a fall
+_REACH = 12  # decades from where the curves set out: one that goes further would flatten the others
+_MOST_ROWS = 60
+_SHADES: dict[str, tuple[str, float, float | None]] = {  # a colour map, and its ends
+    "var": ("RdBu_r", -_DECADES, _DECADES),
+    "grad_var": ("RdBu_r", -_DECADES, _DECADES),
+    "signal_share": ("Blues_r", -4, 0),
+    "rank": ("Blues_r", 1, None),
+    "token_corr": ("Reds", 0, 1),
+    "sensitivity": ("Reds", 0, _DECADES),
+    "attention_entropy": ("Blues_r", 0, 1),
+}
+
+
+def _findings(stack: StackResult, column: str) -> Iterator[Finding]:
+    return (finding for finding in stack.findings if finding.kind in _PANELS[column][1])
+
+
+def _columns(record: Record) -> list[str]:
+    def is_shown(stack: StackResult, column: str) -> bool:
+        if column in _ONLY_WITH_A_FINDING:
+            return any(_findings(stack, column))
+        return record.config["batch"] > 1 if column == "signal_share" else column == "var" or stack.has(column)
+
+    return [column for column in _PANELS if any(is_shown(stack, column) for stack in record.stacks)]
+
+
+def _with_verdict(label: str, stack: StackResult) -> str:
+    details = [finding.kind for finding in stack.findings[:1]]
+    if stack.failing_seeds and len(stack.seeds["var"].values) > 1:
+        details.append(f"{stack.failing_seeds:.0%} of seeds fail")
+    reasons = f" ({'; '.join(details)})" if details else ""
+    return f"{label}: {sentences.verdict_word(stack)}{reasons}"
+
+
+def _keys(record: Record, columns: list[str]) -> list[Line2D]:
+    severities = {each.severity for stack in record.stacks for column in columns for each in _findings(stack, column)}
+    marks = ((severity, mark) for severity, mark in _MARKS.items() if severity in severities)
+    return [Line2D([], [], color="white", label=f"a {severity} starts", **mark) for severity, mark in marks]
+
+
+def _limit_reach(axes: Axes, column: str, curves: list[Array]) -> None:
+    """Keep the scale near where the curves set out, and say how far those go that leave it."""
+    known = {index: curve[np.isfinite(curve)] for index, curve in enumerate(curves) if np.isfinite(curve).any()}
+    starts = [curve[-1 if column in ("grad_var", "sensitivity") else 0] for curve in known.values()]
+    if column == "signal_share":
+        axes.set_ylim(-_DECADES, 0.3)
+    elif known:
+        low = max(min(curve.min() for curve in known.values()), min(starts) - _REACH)
+        high = min(max(curve.max() for curve in known.values()), max(starts) + _REACH)
+        margin = max(0.06 * (high - low), 0.1)
+        axes.set_ylim(low - margin, high + margin)
+    log_scale(axes, least_decades=_DECADES)
+    low, high = axes.get_ylim()
+    below = [(index, curve.min()) for index, curve in known.items() if curve.min() < low]
+    above = [(index, curve.max()) for index, curve in known.items() if curve.max() > high]
+    for arrow, edge, step, beyond in (("↓", 0.02, 0.065, below), ("↑", 0.93, -0.065, above)):
+        for place, (index, log) in enumerate(beyond):
+            style: dict[str, Any] = {"color": sentences.colour(index), "fontsize": "small", "ha": "center"}
+            axes.text(0.55, edge + step * place, f"{arrow} {power_label(log)}", transform=axes.transAxes, **style)
+
+
+def _panel(axes: Axes, record: Record, column: str) -> None:
+    log, depth = wants_log(record.stacks, column), max(stack.depth for stack in record.stacks)
+    curves = [series(stack, column, np.arange(stack.depth), log) for stack in record.stacks]
+    if not draw_curves(axes, record, column, 0, depth, is_overview=True):
+        return
+    if log:
+        _limit_reach(axes, column, curves)
+    for index, (stack, curve) in enumerate(zip(record.stacks, curves, strict=True)):
+        for finding in _findings(stack, column):
+            beyond = np.inf if finding.kind == "overflow" else -np.inf
+            height = np.clip(np.nan_to_num(curve[finding.layer], nan=beyond), *axes.get_ylim())
+            style = {"color": sentences.colour(index), **_MARKS[finding.severity]}
+            axes.plot(finding.layer, height, clip_on=False, zorder=4, scalex=False, scaley=False, **style)
+
+
+def _strips(axes: Axes, stacks: tuple[StackResult, ...], column: str) -> None:
+    """A strip of colour for each stack."""
+    depth, log = max(stack.depth for stack in stacks), wants_log(stacks, column)
+    layers = spaced_layers(0, depth)
+    cells = np.full((len(stacks), len(layers)), np.nan)
+    for row, stack in enumerate(stacks):
+        cells[row, layers < stack.depth] = series(stack, column, layers[layers < stack.depth], log)
+        for finding in _findings(stack, column):
+            axes.plot(finding.layer, row, color="white", clip_on=False, zorder=4, **_MARKS[finding.severity])
+    name, low, high = _SHADES[column]
+    shades, extent = colormaps[name].with_extremes(bad=NO_VALUE), (-0.5, depth - 0.5, len(stacks) - 0.5, -0.5)
+    image = axes.imshow(cells, shades, vmin=low, vmax=high, extent=extent, aspect="auto", interpolation="nearest")
+    rows = len(stacks)
+    bar = axes.figure.colorbar(image, axes.inset_axes((0.1, -3.1 / rows, 0.8, 0.45 / rows)), orientation="horizontal")
+    bar.set_ticks(ends := image.get_clim(), labels=[power_label(end) if log else f"{end:.2g}" for end in ends])
+    bar.ax.tick_params(labelsize="small")
+    whole_ticks(axes, "layer", 3)
+    axes.grid(False)
+
+
+def _for_many_stacks(record: Record, columns: list[str]) -> tuple[Figure, list[Axes]]:
+    stacks = tuple(record.stacks[:_MOST_ROWS])
+    height = 2.9 + 0.26 * len(stacks)
+    title = _TITLE + (f" (the first {_MOST_ROWS} stacks)" if len(record.stacks) > _MOST_ROWS else "")
+    figure = titled(title, f"Pale is good, and grey is 0 or beyond measure; {sentences.setting(record)}", height)
+    margins = {"left": 0.29, "right": 0.98, "top": 1 - 1.3 / height, "bottom": 1.6 / height, "wspace": 0.15}
+    axes = list(figure.subplots(1, len(columns), sharey=True, squeeze=False, gridspec_kw=margins)[0])
+    for each, column in zip(axes, columns, strict=True):
+        _strips(each, stacks, column)
+    labels = zip(short_labels([stack.label for stack in stacks], 18), stacks, strict=True)
+    axes[0].set_yticks(range(len(stacks)), [f"{label}: {sentences.verdict_word(stack)}" for label, stack in labels])
+    if keys := _keys(record, columns):
+        figure.legend(handles=keys, loc="lower center", ncols=len(keys), borderaxespad=0.2)
+    return figure, axes
+
+
+def _for_few_stacks(record: Record, columns: list[str]) -> tuple[Figure, list[Axes]]:
+    labels = list(map(_with_verdict, short_labels(record.labels, 48), record.stacks))
+    keys = _keys(record, columns)
+    curves = (series(each, name, np.arange(each.depth), True) for each in record.stacks for name in columns[:4])
+    if any(0 < np.isnan(curve[[0, -1]]).sum() < 2 for curve in curves):
+        keys.append(Line2D([], [], color="black", label="then 0, or beyond measure", **END_MARK))
+    subtitle = f"Marks show where a limit is passed; {sentences.setting(record)}"
+    figure, axes = panels(_TITLE, subtitle, [1] * len(columns), labels, keys)
+    figure.subplots_adjust(left=0.06)
+    for each, column in zip(axes, columns, strict=True):
+        _panel(each, record, column)
+    return figure, axes
+
+
+def explained(record: Record) -> Figure:
+    columns = _columns(record)
+    figure, axes = (_for_many_stacks if len(record.stacks) > TOGETHER else _for_few_stacks)(record, columns)
+    for each, column in zip(axes, columns, strict=True):
+        each.set_title(_PANELS[column][0], fontsize="medium" if len(columns) < 6 else "small")
+        each.tick_params(labelsize="small")
+    return figure
