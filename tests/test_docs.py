@@ -57,6 +57,19 @@ def test_examples_run(page, cli):
     subprocess.run([sys.executable, "example.py"], check=True)
 
 
+def test_the_commands_in_the_readmes_tables_run(cli):
+    pytest.importorskip("torch")
+    shutil.copytree(ROOT / "configs", "configs")
+    Path("net.py").write_text(blocks(ROOT / "docs" / "pytorch.md", "python")[0])
+    rows = [line for line in TEXT[ROOT / "README.md"].splitlines() if line.startswith("|")]
+    commands = [shlex.split(each) for row in rows for each in re.findall(r"`actlab ([^`]+)`", row)]
+    assert len(commands) > 8
+    for command in commands:
+        if command[0] == "check":
+            cli(*command, "--update")
+        cli(*command)
+
+
 def test_every_name_is_documented():
     public = [name for name in actlab.__all__ if name != "__version__"]
     keys = [*names(StackKeys), *names(RunKeys), *names(TrainKeys)]
