@@ -9,7 +9,7 @@ from actlab.network.steps.attention import Attention
 from actlab.records.columns import SITE_COLUMNS
 from actlab.scaled import Array, Scaled
 from actlab.statistics.layers import gradient_statistics, size_statistics
-from actlab.statistics.tokens import attention_entropy, token_corr
+from actlab.statistics.tokens import entropy_share, token_corr
 
 
 def by_input(rows: Scaled, tokens: int) -> Scaled:
@@ -31,8 +31,8 @@ def mean_token_corr(rows: Scaled, tokens: int) -> Array:
 
 def entropies(graph: Graph, memories: list[Any]) -> dict[int, Array]:
     """For each attention's step, its entropy in each network."""
-    found = {index: attention_entropy(memories[index].scores) for index, _ in graph.find(Attention)}
-    return {index: entropy.mean(axis=(-2, -1)) for index, entropy in found.items()}
+    found = {index: memories[index] for index, _ in graph.find(Attention)}
+    return {index: entropy_share(each.weights, each.scores, each.seen).mean((-2, -1)) for index, each in found.items()}
 
 
 class StepSheet:

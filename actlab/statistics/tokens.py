@@ -12,14 +12,19 @@ def token_corr(values: Array) -> Array:
 
 
 @np.errstate(all="ignore")
-def attention_entropy(scores: Array) -> Array:
-    """The entropy of softmax(scores), as a share of the most that the mask allows, averaged over queries.
+def entropy_share(weights: Array, scores: Array, seen: Array) -> Array:
+    """The entropy of `weights`, as a share of the most that `seen` keys allow, averaged over queries.
 
-    `scores` is (..., queries, keys), and minus infinity where masked. A query with one key to see has no say.
+    The weights, (..., queries, keys), are the softmax of finite scores whose largest is 0.
+    A query with one key to see has no say.
     """
-    allowed = (scores > -np.inf).sum(axis=-1)
+    entropy = -np.log(weights.max(axis=-1)) - np.vecdot(weights, scores)
+    return np.where(seen > 1, entropy / np.log(seen), 0).sum(axis=-1) / (seen > 1).sum(axis=-1)
+
+
+@np.errstate(all="ignore")
+def attention_entropy(scores: Array) -> Array:
+    """The same from scores alone, which are minus infinity where masked."""
     gaps = np.maximum(scores - scores.max(axis=-1, keepdims=True), -1e3)
     weights = np.exp(gaps)
-    total = weights.sum(axis=-1)
-    entropy = np.log(total) - np.vecdot(weights, gaps) / total
-    return np.where(allowed > 1, entropy / np.log(allowed), 0).sum(axis=-1) / (allowed > 1).sum(axis=-1)
+    return entropy_share(weights / weights.sum(axis=-1, keepdims=True), gaps, (scores > -np.inf).sum(axis=-1))
