@@ -92,6 +92,8 @@ class Scaled:
 
     def log10(self) -> Array:
         """log10 of the magnitude; minus infinity for a true zero."""
+        if self.is_empty().all():  # as many columns are, and the logarithm of NaN is slow
+            return self.values.copy()
         fraction, power = np.frexp(self.values)
         with np.errstate(divide="ignore"):
             return np.log10(np.abs(fraction) * 2) + (power + self.cell_powers() - 1) * math.log10(2)
