@@ -19,6 +19,8 @@ CASES = {
     "ResNet-152, 8 x 160 x 160": ("resnet152", (8, 3, 160, 160)),
     "Llama, 8 x 384, 4 x 128 tokens": (384, (4, 128)),
     "Llama, 8 x 768, 4 x 256 tokens": (768, (4, 256)),
+    "MLP, 8 x 4096, batch 64": ([4096] * 8, (64, 4096)),
+    "MLP, 100 x 256, batch 64": ([256] * 100, (64, 256)),
 }
 
 
@@ -26,6 +28,9 @@ def make(kind, shape):
     import torch
 
     torch.manual_seed(0)
+    if isinstance(kind, list):
+        layers = (part for width in kind for part in (torch.nn.Linear(width, width), torch.nn.ReLU()))
+        return torch.nn.Sequential(*layers), {"input": torch.randn(shape)}, lambda output: output.square().mean()
     if isinstance(kind, str):
         import torchvision
 
