@@ -74,13 +74,13 @@ class Activation:
 def _sigmoid(x: Array) -> Array:
     out = np.negative(x)
     np.exp(out, out=out)
-    out += 1
-    return np.divide(1.0, out, out=out)
+    out += 1.0
+    return np.reciprocal(out, out=out)
 
 
 def _sigmoid_slope(x: Array) -> Array:
     out = np.cosh(x)
-    out += 1
+    out += 1.0
     return np.divide(0.5, out, out=out)
 
 
@@ -88,7 +88,7 @@ def _sech2(x: Array) -> Array:
     """tanh's slope. The usual 1 - tanh(x)^2 is all rounding error past |x| = 18."""
     out = np.cosh(x)
     out *= out
-    return np.divide(1.0, out, out=out)
+    return np.reciprocal(out, out=out)
 
 
 def _leaky(x: Array, alpha: float | Array) -> Array:
