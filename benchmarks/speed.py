@@ -76,7 +76,7 @@ def timed(command, watch_memory=False):
 
 def best(command):
     first = timed(command)[0]
-    return min([first, *(timed(command)[0] for _ in range(4 if first < 1 else 1 if first < 3 else 0))])
+    return min([first, *(timed(command)[0] for _ in range(5 if first < 1 else 2 if first < 4 else 1))])
 
 
 def fastest_peer(case, libraries, *more):
