@@ -98,9 +98,9 @@ def test_helpers_draw_the_figures_that_one_process_does(here):
     for workers in ("1", "2"):
         command = [*ACTLAB, "compare", "tanh", "relu", "--depth", "12", "--workers", workers, "--out", workers]
         subprocess.run(command, check=True, capture_output=True)
-    figures = sorted(path.name for path in Path("1").glob("*.png"))
-    assert len(figures) > 8
-    for name in [*figures, "report.html"]:
+    names = [path.name for path in Path("1").iterdir()]
+    assert len(names) > 12
+    for name in names:
         assert Path("1", name).read_bytes() == Path("2", name).read_bytes()
 
 

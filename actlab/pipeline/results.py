@@ -22,7 +22,7 @@ from actlab.records.experiments import (
     TuningRecord,
 )
 from actlab.records.tables import Row
-from actlab.simulation.workers import Tick, can_fork, core_count, run_tasks
+from actlab.simulation.workers import on_every_core
 from actlab.storage import archive
 from actlab.storage.folder import publish
 
@@ -96,13 +96,9 @@ class Result(Record):
 
         headlines = figures.headline_figures(self)
         drawings = headlines | figures.histogram_figures(self)
-
-        def render(stem: str, tick: Tick) -> dict[str, bytes]:
-            return figures.render(drawings[stem], {format, "png"} if stem in headlines else [format])
-
+        calls = [(draw, {format, "png"} if stem in headlines else [format]) for stem, draw in drawings.items()]
         embedded = {}
-        rendered = run_tasks(render, list(drawings), core_count(workers), can_fork(), 0, None)
-        for stem, images in zip(drawings, rendered, strict=True):
+        for stem, images in zip(drawings, on_every_core(workers, figures.render, calls), strict=True):
             if stem in headlines:
                 embedded[stem] = images["png"]
             yield f"{stem}.{format}", [images[format]]

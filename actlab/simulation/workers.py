@@ -119,3 +119,10 @@ def run_tasks(
                 idle.put(elsewhere)
 
         yield from pool.map(run, tasks)
+
+
+def on_every_core(workers: int, function: Callable[..., R], calls: Sequence[tuple[Any, ...]]) -> Iterator[R]:
+    """As `starmap`, for work on large objects. Only forked helpers take part, since they needn't be sent those."""
+    return run_tasks(
+        lambda index, tick: function(*calls[index]), range(len(calls)), core_count(workers), can_fork(), 0, None
+    )
