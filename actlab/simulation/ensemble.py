@@ -15,11 +15,13 @@ from actlab.records.measurement import Layout, Measurement, Progress, Steps
 from actlab.scaled import Scaled
 from actlab.simulation.propagation import Outcome, Task, propagate
 from actlab.simulation.tasks import Request, plan
-from actlab.simulation.workers import Tick, run_tasks
+from actlab.simulation.workers import ALL_CORES, Tick, run_tasks
 from actlab.statistics.histograms import bin_values
 from actlab.statistics.sensitivity import profile_of
 
 T = TypeVar("T")
+
+_LONG_ERRANDS = 20_000  # layers, over all stacks
 
 
 def _attention_sites(stack: Stack) -> dict[int, str]:
@@ -90,8 +92,11 @@ def simulate_beside(
     cut = plan(stacks, request, workers)
     jobs: list[Any] = [partial(propagate, task) for task in cut.tasks]
     jobs += [partial(_ignoring_ticks, errand, stack) for stack in stacks] if errand else []
-    workers, total = min(cut.workers, len(cut.tasks)), sum(map(_steps, cut.tasks))
-    results: Iterator[Any] = run_tasks(operator.call, jobs, workers, cut.processes, total, progress)
+    count, total = min(cut.workers, len(cut.tasks)), sum(map(_steps, cut.tasks))
+    has_long_errands = errand is not None and sum(stack.depth for stack in stacks) > _LONG_ERRANDS
+    if has_long_errands and cut.processes and workers == ALL_CORES and count == len(cut.tasks):
+        count += 1  # the tasks will end together, and a long errand that began only then would leave cores idle
+    results: Iterator[Any] = run_tasks(operator.call, jobs, count, cut.processes, total, progress)
     waiting: dict[Stack, list[Outcome]] = {}
     measured = {}
     for task, outcomes in zip(cut.tasks, results, strict=False):
