@@ -103,7 +103,8 @@ def _legend_columns(names: Sequence[str]) -> int:
     def letters(columns: int) -> int:
         return sum(lengths.max() + 8 for lengths in np.array_split([len(name) for name in names], columns))
 
-    return next((columns for columns in range(len(names), 1, -1) if letters(columns) <= _LETTERS), 1)
+    room = _LETTERS * min(1, _STYLE["font.size"] / matplotlib.rcParams["font.size"])
+    return next((columns for columns in range(len(names), 1, -1) if letters(columns) <= room), 1)
 
 
 def panels(
@@ -133,7 +134,7 @@ def small_multiples(title: str, subtitle: str, labels: Sequence[str]) -> tuple[F
     height = 1.6 + 9 / columns * rows
     figure = titled(title, subtitle, height)
     margins: dict[str, Any] = {"left": 0.07, "right": 0.98, "top": 1 - 1.15 / height, "bottom": 0.6 / height}
-    spec = figure.add_gridspec(rows, columns, hspace=0.11 * columns, wspace=0.09 * columns, **margins)
+    spec = figure.add_gridspec(rows, columns, hspace=0.1 * columns, wspace=0.07 * columns, **margins)
     names = short_labels(labels, 90 // columns)
     axes = [figure.add_subplot(spec[place], title=name) for place, name in enumerate(names)]
     for each in axes:

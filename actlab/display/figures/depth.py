@@ -163,7 +163,8 @@ def on_axes(axes: Axes, record: Record, column: str) -> None:
     for stack in record.stacks:
         _curve(axes, stack, column, spaced_layers(0, stack.depth), as_logarithms, {})
     _draw_theory(axes, record.stacks, column, 0, max(stack.depth for stack in record.stacks), as_logarithms)
-    axes.set(xlabel="layer", ylabel="log10 " * as_logarithms + _NAMES[column][1])
+    whole_ticks(axes, "layer")
+    axes.set_ylabel("log10 " * as_logarithms + _NAMES[column][1])
     if is_log and not as_logarithms and column in _SIZES:
         axes.set_yscale("log")
     for text in axes.legend().get_texts():

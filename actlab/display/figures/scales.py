@@ -57,7 +57,7 @@ def use_true_values(axes: Axes) -> None:
         vertices[:, 1] = _powers(vertices[:, 1])
     axes.set_ylim(*_powers(limits))
     axes.set_yscale("log")
-    axes.yaxis.set_major_formatter(lambda value, _: power_label(math.log10(value)))
+    axes.yaxis.set_major_formatter("{x:g}")
     axes.yaxis.set_minor_formatter("")
     if limits[1] - limits[0] < 2.5:
         axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))

@@ -8,6 +8,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 
 from actlab.display import sentences
 from actlab.display.figures.canvas import NO_VALUE, TOGETHER, panels, short_labels, titled
@@ -37,6 +38,7 @@ _MARKS: dict[str, dict[str, Any]] = {
 _DECADES = 6  # the least height of a log scale, so that a harmless drift doesn't look like a fall
 _REACH = 12  # decades from where the curves set out: one that goes further would flatten the others
 _MOST_ROWS = 60
+_CELLS: dict[str, Any] = {"aspect": "auto", "interpolation": "nearest"}
 _SHADES: dict[str, tuple[str, float, float | None]] = {  # a colour map, and its ends
     "var": ("RdBu_r", -_DECADES, _DECADES),
     "grad_var": ("RdBu_r", -_DECADES, _DECADES),
@@ -93,6 +95,7 @@ def _limit_reach(axes: Axes, column: str, curves: list[Array]) -> None:
     for arrow, edge, step, beyond in (("↓", 0.02, 0.065, below), ("↑", 0.93, -0.065, above)):
         for place, (index, log) in enumerate(beyond):
             style: dict[str, Any] = {"color": sentences.colour(index), "fontsize": "small", "ha": "center"}
+            style["bbox"] = {"color": axes.get_facecolor(), "pad": 0.5}
             axes.text(0.55, edge + step * place, f"{arrow} {power_label(log)}", transform=axes.transAxes, **style)
 
 
@@ -120,9 +123,13 @@ def _strips(axes: Axes, stacks: tuple[StackResult, ...], column: str) -> None:
         cells[row, layers < stack.depth] = series(stack, column, layers[layers < stack.depth], log)
         for finding in _findings(stack, column):
             axes.plot(finding.layer, row, color="white", clip_on=False, zorder=4, **_MARKS[finding.severity])
+        if stack.depth < depth:
+            axes.barh(row, depth - stack.depth, 1, stack.depth - 0.5, color="white", hatch="///", edgecolor=NO_VALUE)
+    if column == "var":  # the rules judge it against the input's, which may have any size
+        cells -= np.nan_to_num(cells[:, :1])
     name, low, high = _SHADES[column]
     shades, extent = colormaps[name].with_extremes(bad=NO_VALUE), (-0.5, depth - 0.5, len(stacks) - 0.5, -0.5)
-    image = axes.imshow(cells, shades, vmin=low, vmax=high, extent=extent, aspect="auto", interpolation="nearest")
+    image = axes.imshow(cells, shades, vmin=low, vmax=high, extent=extent, origin="upper", **_CELLS)
     rows = len(stacks)
     bar = axes.figure.colorbar(image, axes.inset_axes((0.1, -3.1 / rows, 0.8, 0.45 / rows)), orientation="horizontal")
     bar.set_ticks(ends := image.get_clim(), labels=[power_label(end) if log else f"{end:.2g}" for end in ends])
@@ -135,15 +142,15 @@ def _for_many_stacks(record: Record, columns: list[str]) -> tuple[Figure, list[A
     stacks = tuple(record.stacks[:_MOST_ROWS])
     height = 2.9 + 0.26 * len(stacks)
     title = _TITLE + (f" (the first {_MOST_ROWS} stacks)" if len(record.stacks) > _MOST_ROWS else "")
-    figure = titled(title, f"Pale is good, and grey is 0 or beyond measure; {sentences.setting(record)}", height)
+    figure = titled(title, f"Pale is good; {sentences.setting(record)}", height)
     margins = {"left": 0.29, "right": 0.98, "top": 1 - 1.3 / height, "bottom": 1.6 / height, "wspace": 0.15}
     axes = list(figure.subplots(1, len(columns), sharey=True, squeeze=False, gridspec_kw=margins)[0])
     for each, column in zip(axes, columns, strict=True):
         _strips(each, stacks, column)
     labels = zip(short_labels([stack.label for stack in stacks], 18), stacks, strict=True)
     axes[0].set_yticks(range(len(stacks)), [f"{label}: {sentences.verdict_word(stack)}" for label, stack in labels])
-    if keys := _keys(record, columns):
-        figure.legend(handles=keys, loc="lower center", ncols=len(keys), borderaxespad=0.2)
+    keys = [*_keys(record, columns), Patch(color=NO_VALUE, label="0, or beyond measure")]
+    figure.legend(handles=keys, loc="lower center", ncols=len(keys), borderaxespad=0.2)
     return figure, axes
 
 
@@ -152,7 +159,7 @@ def _for_few_stacks(record: Record, columns: list[str]) -> tuple[Figure, list[Ax
     keys = _keys(record, columns)
     curves = (series(each, name, np.arange(each.depth), True) for each in record.stacks for name in columns[:4])
     if any(0 < np.isnan(curve[[0, -1]]).sum() < 2 for curve in curves):
-        keys.append(Line2D([], [], color="black", label="then 0, or beyond measure", **END_MARK))
+        keys.append(Line2D([], [], color=NO_VALUE, label="then 0, or beyond measure", **END_MARK))
     subtitle = f"Marks show where a limit is passed; {sentences.setting(record)}"
     figure, axes = panels(_TITLE, subtitle, [1] * len(columns), labels, keys)
     figure.subplots_adjust(left=0.06)
@@ -167,4 +174,6 @@ def explained(record: Record) -> Figure:
     for each, column in zip(axes, columns, strict=True):
         each.set_title(_PANELS[column][0], fontsize="medium" if len(columns) < 6 else "small")
         each.tick_params(labelsize="small")
+    if len(record.stacks) > TOGETHER:
+        axes[0].title.set_text("variance, over\nlayer 0's")
     return figure
