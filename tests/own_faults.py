@@ -457,3 +457,15 @@ def a_quantisers_term_after_the_output():
 @lookalike
 def a_quantisers_term_before_the_output():
     return quantised_autoencoder(lambda x, y, term: (term, y))
+
+
+@fault
+def pooling_over_the_wrong_axis():
+    """warning lone_value 1:softmax"""
+    pooling = Part(lambda self, x: (self.score(x).softmax(-1) * x).mean(1), score=nn.Linear(32, 1))
+    return around(pooling), batch(16, 7, 32)
+
+
+@lookalike
+def softmax_with_no_axis():
+    return nn.Sequential(nn.Conv2d(3, 5, 1), nn.Softmax()), batch(32, 3, 1, 1)

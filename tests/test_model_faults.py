@@ -42,6 +42,35 @@ def test_a_lookalike_has_no_finding(case):
     assert case.__module__ != own.__name__ or (case.__doc__ or "ok") in {row["status"] for row in result.parameters}
 
 
+@pytest.mark.parametrize(
+    "outputs",
+    [
+        lambda error, term, code, y: error + term,
+        lambda error, term, code, y: {"loss": term + error},
+        lambda error, term, code, y: (error + term, code),
+        lambda error, term, code, y: {"kl": term, "error": error},
+        lambda error, term, code, y: (code, y),
+    ],
+)
+@pytest.mark.parametrize("error", [F.mse_loss, lambda y, x: (y - x).square().mean()])
+def test_a_dead_decoder_is_found_whatever_the_model_returns(outputs, error):
+    def forward(self, x):
+        code = self.encoder(x)
+        y = self.decoder(code)
+        return outputs(error(y, x), code.square().mean(), code, y)
+
+    decoder = nn.Sequential(*(nn.Sequential(nn.Sigmoid(), nn.Linear(32, 32)) for _ in range(12)))
+    encoder = nn.Sequential(nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, 32))
+    result = actlab.probe(own.Part(forward, encoder=encoder, decoder=decoder), own.batch())
+    assert not result.healthy and result.layers[-1]["site"] == "decoder.11.0"
+
+
+def test_a_network_inside_the_loss_is_no_part_of_the_trunk():
+    critic = nn.Sequential(*(nn.Sequential(nn.Linear(10, 10), nn.Tanh()) for _ in range(4)))
+    result = actlab.probe(own.around(nn.ReLU()), own.batch(), loss=lambda output: critic(output).mean())
+    assert [row["site"] for row in result.layers] == ["1", "3"]
+
+
 @pytest.mark.parametrize("name", architectures.PLAIN)
 def test_pytorchs_own_layers_are_healthy(name):
     assert actlab.probe(architectures.PLAIN[name]).healthy

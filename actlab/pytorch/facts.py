@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 
 from actlab.pytorch.functions import Role
-from actlab.pytorch.graph import Node, before_moves, descendants, in_order
+from actlab.pytorch.graph import Node, ancestors, before_moves, descendants, in_order
 from actlab.pytorch.layouts import fan_in
 from actlab.pytorch.passes import Pass
 from actlab.pytorch.readings import moments
@@ -68,11 +68,14 @@ def squashing_of(run: Pass) -> Squashing | None:
 
 
 def lone_value(run: Pass) -> LoneValue | None:
-    for node in [*run.main.path, *(each for each in run.nodes if each.role is Role.LOSS)]:
+    """One on the trunk, if there is one."""
+    trunk, found = set(run.main.path), []
+    for node in in_order(ancestors(run.ends)):
         key = "classes" if node.role in (Role.SOFTMAX, Role.LOSS) else "normalised"
-        if node.details.get(key) == 1 and node.function in _OVER_SEVERAL_VALUES:
-            return LoneValue(node.site, node.function)
-    return None
+        if node.details.get(key) == 1 and node.function in _OVER_SEVERAL_VALUES and node.parents:
+            ends_the_trunk = before_moves(node.parents[0]) is before_moves(run.main.path[-1])
+            found.append(LoneValue(node.site, node.function, node in trunk or ends_the_trunk))
+    return max(found, key=lambda each: each.is_on_the_trunk, default=None)
 
 
 def _log10_kept(early: float, late: float) -> float:

@@ -58,7 +58,7 @@ def _attention(scores: Any) -> dict[str, Any]:
 
 def _softmax(call: Call) -> dict[str, Any]:
     scores, axis = call.argument(0, "input"), call.argument(1, "dim")
-    axis = call.keywords.get("axis", -1) if axis is None else axis
+    axis = call.keywords.get("axis", int(scores.ndim not in (0, 1, 3))) if axis is None else axis  # as PyTorch guesses
     found = uninformed_loss(scores, axis)
     if call.name == "softmax" and scores.ndim > 2:
         rows = _whole_rows(scores, axis)

@@ -53,12 +53,25 @@ def users_loss(subject: Subject, output: Any) -> Any:
     return loss.mean() if loss.ndim else loss
 
 
+def _goes_further(node: Node, than: Node) -> bool:
+    """By more than a pooler's one layer, as a decoder's output does beside its code."""
+    return node.weight_depth > than.weight_depth + 1
+
+
 def judged_by(loss: Node) -> Node:
-    """The prediction that a loss was computed from, for a model that returns nothing else."""
-    path = stream_to(loss).path
-    compared = [before_moves(before) for before, node in itertools.pairwise(path) if node.role is Role.LOSS]
-    weighted = [node for node in path if node.role is Role.WEIGHT]
-    return (compared[:1] or weighted[-1:] or [loss])[0]
+    """The prediction that a loss was computed from: of several, the one behind the most weights."""
+    path = [loss]
+    while path[-1].parents and path[-1].role not in (Role.WEIGHT, Role.RECURRENT):
+        path.append(max(path[-1].parents, key=lambda each: (each.weight_depth, each.bend_depth)))
+    compared = [before_moves(before) for node, before in itertools.pairwise(path) if node.role is Role.LOSS]
+    return compared[-1] if compared else path[-1] if path[-1].parents else loss
+
+
+def _hides_its_prediction(loss: Node, output: Node, trained: set[str]) -> bool:
+    """Whether the model's own layers go on past the output. A frozen or outside network there is part of the loss."""
+    prediction = judged_by(loss)
+    further = ancestors([prediction]) - ancestors([output])
+    return _goes_further(prediction, output) and any(trained.intersection(node.parameters()) for node in further)
 
 
 def _random_weights(outputs: list[Any], seed: int) -> tuple[list[Any], float]:
@@ -70,8 +83,8 @@ def _random_weights(outputs: list[Any], seed: int) -> tuple[list[Any], float]:
     return [each * scale for each in weights] if is_half else weights, scale
 
 
-def counted_outputs(tracer: Tracer, output: Any, loss: Node | None) -> dict[Node, Any]:
-    """The outputs that count, the main one first. Any that is only a step on its way is left out."""
+def counted_outputs(tracer: Tracer, output: Any, loss: Node | None, trained: set[str]) -> dict[Node, Any]:
+    """The outputs that count, the main one first. Any that is only a step on the way is left out."""
     found = {}
     for tensor in tensors_in(output):
         if (
@@ -86,6 +99,10 @@ def counted_outputs(tracer: Tracer, output: Any, loss: Node | None) -> dict[Node
     if not mains:
         return {}
     main = next((node for node in mains if node.shape), mains[0])
+    deepest = max(mains, key=lambda node: (bool(node.shape), node.weight_depth))
+    main = deepest if _goes_further(deepest, main) else main
+    if loss and _hides_its_prediction(loss, main, trained):
+        return {}
     on_the_way = ancestors([main])
     return {main: found[main]} | {node: tensor for node, tensor in found.items() if node not in on_the_way and not loss}
 

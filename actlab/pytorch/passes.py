@@ -204,7 +204,8 @@ def run_pass(subject: Subject, setup: Setup) -> Pass:
         loss_node = None if loss is None else tracer.node_of(loss)
         if loss is not None and loss_node is None:
             raise ActlabError("the loss doesn't depend on the model's inputs")
-        outputs = counted_outputs(tracer, output, loss_node)
+        trained = {name for name, each in subject.model.named_parameters() if each.requires_grad}
+        outputs = counted_outputs(tracer, output, loss_node, trained)
         if outputs:
             prediction = next(iter(outputs))
             _read_prediction(tracer, prediction, outputs[prediction])

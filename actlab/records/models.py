@@ -110,6 +110,7 @@ class LoneValue:
 
     site: str
     function: str
+    is_on_the_trunk: bool
 
 
 @dataclass(frozen=True)

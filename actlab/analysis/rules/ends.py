@@ -10,7 +10,7 @@ from actlab.analysis.rules.rule import Rule, Symptom
 from actlab.decimals import format_number
 from actlab.records.findings import FAULT, WARNING
 from actlab.records.measurement import Columns, Profile
-from actlab.records.models import Head, ModelFacts
+from actlab.records.models import Head, ModelFacts, Status
 
 _EXCESS_WARNING, _EXCESS_FAULT = 10, 25  # nats of first loss over what is due
 _SIZE_WARNING, _SIZE_FAULT = 10, 100  # outputs over the targets' size, or over 1
@@ -100,11 +100,13 @@ def _softmax_before_loss(facts: ModelFacts, profile: Profile) -> Iterator[Sympto
 
 
 def _lone_value(facts: ModelFacts, profile: Profile) -> Iterator[Symptom]:
-    if found := facts.lone_value:
+    """Off the trunk it may be meant, as with one token, and matters only if it leaves parameters without a gradient."""
+    found = facts.lone_value
+    if found and (found.is_on_the_trunk or any(each.status is Status.DEAD for each in facts.parameters)):
         sites = profile.layout.sites
         layer = sites.index(found.site) if found.site in sites else profile.depth - 1
         evidence = f"{found.function} is taken over a single value, so every input gives the same result."
-        yield Symptom(layer, FAULT, evidence, found.site, LONE_VALUE.advice)
+        yield Symptom(layer, FAULT if found.is_on_the_trunk else WARNING, evidence, found.site, LONE_VALUE.advice)
 
 
 def _eval_mode(facts: ModelFacts, profile: Profile) -> Iterator[Symptom]:
