@@ -469,3 +469,16 @@ def pooling_over_the_wrong_axis():
 @lookalike
 def softmax_with_no_axis():
     return nn.Sequential(nn.Conv2d(3, 5, 1), nn.Softmax()), batch(32, 3, 1, 1)
+
+
+@lookalike
+def tiny_codebook_in_a_buffer():
+    def forward(self, x):
+        z = self.encoder(x)
+        q = self.codebook[torch.cdist(z, self.codebook).argmin(-1)]
+        return self.decoder(z + (q - z).detach())
+
+    parts, x = tiny_codebook()
+    model = Part(forward, encoder=parts.encoder, decoder=parts.decoder)
+    model.register_buffer("codebook", parts.codebook.weight.detach())
+    return model, x

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from actlab.pytorch import facts
-from actlab.pytorch.codebooks import grown_codebooks
+from actlab.pytorch.codebooks import codebook_growth
 from actlab.pytorch.graph import Node, ancestors, before_moves
 from actlab.pytorch.module_hooks import Row
 from actlab.pytorch.nonfinite import REFUSALS
@@ -191,9 +191,9 @@ def examine(subject: Subject, setup: Setup) -> Examination:
     norms = facts.untrained_norms(run)
     start = _looked_over(subject, replace(setup, training=norms)) if norms and run.batch_size > 1 else run
     notes = []
-    if not start.blowup and (grown := grown_codebooks(start)):
-        start = _looked_over(subject, replace(start.setup, values={**start.setup.values, **grown}))
-        notes.append(f"The codebook {min(grown)} starts tiny and soon grows, so the trunk was judged with it grown.")
+    if not start.blowup and (growth := codebook_growth(start.nodes)):
+        start = _looked_over(subject, replace(start.setup, gains=growth))
+        notes.append("A quantiser's codebook starts tiny and soon grows, so the trunk was judged with it grown.")
     woken = _woken(subject, start)
     if woken is not start and _flushed_format(start):
         start = woken

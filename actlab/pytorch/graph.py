@@ -11,6 +11,8 @@ from actlab.pytorch.axes import Axes
 from actlab.pytorch.functions import Role
 from actlab.pytorch.readings import Moments, Reading
 
+Place = tuple[str, str, tuple[int, ...]]  # a call's module and function, and its result's shape
+
 
 @dataclass(frozen=True)
 class View:
@@ -67,6 +69,10 @@ class Node:
     gradient: Moments | None = None
     wants_gradient: bool = False
     details: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def place(self) -> Place:
+        return self.module, self.function, self.shape
 
     def parameters(self, *slots: str) -> list[str]:
         used = (each for each in self.operands if not slots or each.slot in slots)

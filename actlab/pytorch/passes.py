@@ -13,7 +13,7 @@ import torch
 from actlab.errors import ActlabError
 from actlab.pytorch.containers import map_tensors
 from actlab.pytorch.functions import Role
-from actlab.pytorch.graph import Node, before_moves, reach
+from actlab.pytorch.graph import Node, Place, before_moves, reach
 from actlab.pytorch.inspections import uninformed_loss
 from actlab.pytorch.isolation import (
     StandIns,
@@ -44,6 +44,7 @@ class Setup:
     watch: frozenset[Any] = frozenset()
     values: Mapping[str, Any] = field(default_factory=dict)  # in place of these parameters'
     training: frozenset[str] = frozenset()  # modules to put in training mode
+    gains: Mapping[Place, float] = field(default_factory=dict)  # on what these lookups give
     dtype: Any = None
     thorough: bool = False  # look at every value for NaN and infinity
     twin: bool = False  # other noise, and only the samples
@@ -193,7 +194,7 @@ def run_pass(subject: Subject, setup: Setup) -> Pass:
             if node.index == setup.only_from:
                 starts.append(tensor)
 
-        tracer = Tracer(stand_ins, inspects=not setup.twin, observer=observe)
+        tracer = Tracer(stand_ins, inspects=not setup.twin, observer=observe, gains=setup.gains)
         inputs = map_tensors(subject.inputs, lambda value: _enter(value, setup.dtype, tracer, like))
         hooks, states = ModuleHooks(tracer, subject.model, setup.watch), random_states(devices)
         output, loss = _forward(subject, inputs, tracer, vigil)
