@@ -197,4 +197,5 @@ def plan(stacks: Sequence[Stack], request: Request, workers: int) -> Plan:
     if any(group.inner for group in groups):
         workers = min(workers, max(2, _BLOCKS_AT_ONCE // largest))
     tasks = [task for tasks, _ in cuts for task in tasks]
-    return Plan([replace(task, cores=max(1, workers // len(tasks))) for task in tasks], workers, processes)
+    cores = max(1, workers // len(tasks)) if threads else 1
+    return Plan([replace(task, cores=cores) for task in tasks], workers, processes)
