@@ -1,5 +1,6 @@
 """Carrying out edits of initial values. It needs only PyTorch, since emitted code holds this very text."""
 
+import functools
 import zlib
 from typing import Any
 
@@ -18,39 +19,40 @@ def _basis(seed: int, size: int, kind: str) -> Any:
     return frame * upper.diagonal().sign()
 
 
-def _orthogonal(shape: Any, edit: dict[str, Any]) -> Any:
+def _orthogonal(shape: Any, edit: dict[str, Any], basis: Any) -> Any:
     """Takes one basis to another: on a kernel's centre tap, or over all its taps."""
     values = torch.zeros(shape)
     target = values[(..., *(size // 2 for size in shape[2:]))] if edit["centre"] else values.flatten(1)
     for block in target.chunk(edit["groups"]):
-        onto, out_of = (
-            _basis(edit["seeds"][1], block.shape[0], edit["bases"][1]),
-            _basis(edit["seeds"][0], block.shape[1], edit["bases"][0]),
-        )
+        out_of = basis(edit["seeds"][0], block.shape[1], edit["bases"][0])
+        onto = basis(edit["seeds"][1], block.shape[0], edit["bases"][1])
         rank = min(onto.shape[1], out_of.shape[1])
         block.copy_(onto[:, :rank] @ out_of[:, :rank].T)
     return values
 
 
-def _new_values(old: Any, edit: dict[str, Any]) -> Any:
+def _new_values(old: Any, edit: dict[str, Any], basis: Any) -> Any:
     if edit["action"] == "resize":
         return old * (edit["size"] / (torch.linalg.vector_norm(old).item() / old.numel() ** 0.5 or 1))
     if edit["action"] == "normal":
         seed = zlib.crc32(f"{edit['parameter']} {edit.get('rows')}".encode())
         return edit["size"] * torch.randn(old.shape, generator=torch.Generator().manual_seed(seed))
-    return edit["size"] * (_orthogonal(old.shape, edit) if edit["action"] == "orthogonal" else torch.ones(old.shape))
+    if edit["action"] == "orthogonal":
+        return edit["size"] * _orthogonal(old.shape, edit, basis)
+    return edit["size"] * torch.ones(old.shape)
 
 
 def edited_values(parameters: dict[str, Any], edits: list[dict[str, Any]]) -> dict[str, Any]:
     """New tensors for the parameters that the edits change. The parameters themselves aren't touched."""
     values: dict[str, Any] = {}
+    basis = functools.lru_cache(maxsize=2)(_basis)  # one layer's output basis is the next one's input basis
     for edit in edits:
         name = edit["parameter"]
         if name not in values:
             values[name] = parameters[name].detach().cpu().to(torch.float64, copy=True)
         part = values[name].transpose(0, 1) if edit.get("transposed") else values[name]
         rows = list(edit["rows"]) if edit.get("rows") else ...
-        part[rows] = _new_values(part[rows], edit).double()
+        part[rows] = _new_values(part[rows], edit, basis).double()
         if magnitude := edit.get("magnitude"):  # a weight norm keeps each unit's length apart from its direction
             shape = parameters[magnitude].shape
             values[magnitude] = values[name].square().sum_to_size(shape).sqrt()
