@@ -199,7 +199,7 @@ class Networks:
             flat = np.zeros(h.values.shape, bool)
             if layer.graph.bend:
                 step, _, activation = layer.graph.bend
-                trained, argument = memories[step][:2]
+                trained, argument = memories[step].activation, memories[step].argument
                 flat = is_saturated(activation, argument, trained.slope if activation.learned else None)
             shares = {name: values for name, (values, _) in flatness(flat).items()}
             signs = np.sign(h.values)

@@ -125,6 +125,7 @@ class _Pass:
         is_large = task.batch * stack.tokens * max(stack.widths) >= WORTH_MERGING and task.batch > 1
         self.by_rows: RowMap = partial(map_rows, draws.spread) if is_large else operator.call
         self.may_merge = is_large and len(set(stack.graphs[1:])) == 1
+        self.began_apart = np.zeros(len(task.seeds), bool)
         self.graphs, self.tokens = stack.graphs, stack.tokens
         self.sheet = Sheet(len(task.seeds), stack.depth, background)
         self.measures = {graph: _measure_of(graph) for graph in stack.distinct_graphs}
