@@ -48,15 +48,11 @@ def _training_figures(record: TrainingRecord) -> dict[str, Drawing]:
     return found | {"descent": partial(training.descent, record)}
 
 
-def _is_measured(record: Record, column: str) -> bool:
-    return any(stack.has(column.replace("signal_share", "signal_var")) for stack in record.stacks)
-
-
 def _depth_figures(record: Record) -> dict[str, Drawing]:
-    has_several_panels = record.config["batch"] > 1 or _is_measured(record, "grad_var")
+    has_several_panels = record.config["batch"] > 1 or depth.is_measured(record, "grad_var")
     found: dict[str, Drawing] = {"verdict": partial(verdict.explained, record)} if has_several_panels else {}
     for stem, column in _COLUMNS.items():
-        if column in ("var", "mean") or _is_measured(record, column):
+        if column in ("var", "mean") or depth.is_measured(record, column):
             found[stem] = partial(depth.against_depth, record, column)
     return found | {"distributions": partial(distributions.against_depth, record)}
 
@@ -86,7 +82,7 @@ def histogram_figures(record: Record) -> dict[str, Drawing]:
 
 def figure(record: Record, name: str | None, axes: Axes | None) -> Figure:
     """The figure whose file has this stem, or the first; or one statistic against depth, on the user's axes."""
-    columns = {stem: column for stem, column in (_COLUMNS | _ON_REQUEST).items() if _is_measured(record, column)}
+    columns = {stem: column for stem, column in (_COLUMNS | _ON_REQUEST).items() if depth.is_measured(record, column)}
     if axes is not None:
         if name not in columns:
             listed = ", ".join(columns) or "this result has none"

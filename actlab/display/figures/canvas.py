@@ -23,6 +23,7 @@ Drawing = Callable[[], Figure]
 
 WIDTH = 11.0
 TOGETHER = 8  # more curves than this get a panel each
+MOST_STACKS = 60  # in one figure
 GREY, NO_VALUE = "#555555", "#999999"
 _STYLE: dict[Any, Any] = {
     "font.size": 12,
@@ -88,6 +89,10 @@ def short_labels(labels: Sequence[str], length: int) -> list[str]:
     head, tail = 2 * length // 3 - 3, length // 3
     cut = [label if len(label) <= length else f"{label[:head]}...{label[-tail:]}" for label in labels]
     return [label if cut.count(label) == 1 else f"{label} #{place + 1}" for place, label in enumerate(cut)]
+
+
+def title_for(title: str, stacks: int) -> str:
+    return title + (f" (the first {MOST_STACKS} stacks)" if stacks > MOST_STACKS else "")
 
 
 def titled(title: str, subtitle: str, height: float) -> Figure:

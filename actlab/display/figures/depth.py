@@ -9,7 +9,15 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from actlab.display import sentences
-from actlab.display.figures.canvas import TOGETHER, line_style, panels, say_in_place, small_multiples
+from actlab.display.figures.canvas import (
+    MOST_STACKS,
+    TOGETHER,
+    line_style,
+    panels,
+    say_in_place,
+    small_multiples,
+    title_for,
+)
 from actlab.display.figures.scales import log_scale, whole_ticks
 from actlab.records.columns import SPREAD
 from actlab.records.experiments import Record
@@ -30,10 +38,17 @@ _NAMES = {
 END_MARK: dict[str, Any] = {"marker": "s", "markersize": 5, "linestyle": ""}
 _THEORY: dict[str, Any] = {"color": "black", "linewidth": 1, "linestyle": (0, (4, 3))}
 _CLOSE_UP = 10
-_MAX_PANELS = 60
 _MAX_POINTS = 2000
 _PLAIN_DECADES = 100  # the farthest that matplotlib's own scales are trusted with
 _SIZES = (*SPREAD, "signal_share", "sensitivity")
+
+
+def is_measured(record: Record, column: str) -> bool:
+    return any(stack.has("signal_var" if column == "signal_share" else column) for stack in record.stacks)
+
+
+def _has_theory(stack: StackResult, column: str) -> bool:
+    return f"theory_{column}" in stack.layers and stack.has(f"theory_{column}")
 
 
 def wants_log(stacks: Sequence[StackResult], column: str) -> bool:
@@ -69,7 +84,7 @@ def _curve(axes: Axes, stack: StackResult, column: str, layers: Array, log: bool
 
 def _draw_theory(axes: Axes, stacks: Iterable[StackResult], column: str, start: int, stop: int, log: bool) -> None:
     name = f"theory_{column}"
-    for place, stack in enumerate(each for each in stacks if name in each.layers and each.has(name)):
+    for place, stack in enumerate(each for each in stacks if _has_theory(each, column)):
         layers = spaced_layers(start, min(stop, stack.depth))
         axes.plot(layers, series(stack, name, layers, log), zorder=3, label=None if place else "theory", **_THEORY)
 
@@ -115,7 +130,7 @@ def _frame(record: Record, title: str, widths: list[float], column: str) -> tupl
     subtitle = sentences.setting(record)
     if column in SPREAD and len(record.seed_numbers) > 1:
         subtitle += "; bands span the 5th to 95th percentile"
-    predicted = any(f"theory_{column}" in stack.layers and stack.has(f"theory_{column}") for stack in record.stacks)
+    predicted = any(_has_theory(stack, column) for stack in record.stacks)
     theory = [Line2D([], [], label="theory (infinite width)", **_THEORY)] if predicted else []
     return panels(title, subtitle, widths, record.labels, theory)
 
@@ -124,9 +139,9 @@ def against_depth(record: Record, column: str) -> Figure:
     """Every layer, beside a close-up of the ten where the signal, or the gradient, sets out."""
     depth = max(stack.depth for stack in record.stacks)
     if len(record.stacks) > TOGETHER:
-        shown = record.labels[:_MAX_PANELS]
+        shown = record.labels[:MOST_STACKS]
         subtitle = f"Any dashed line is the theory; {sentences.setting(record)}"
-        title = _NAMES[column][0] + (f" (the first {_MAX_PANELS} stacks)" if len(record.stacks) > _MAX_PANELS else "")
+        title = title_for(_NAMES[column][0], len(record.stacks))
         figure, axes = small_multiples(title, subtitle, shown)
         for index, each in enumerate(axes):
             draw_curves(each, record, column, 0, depth, only=index)

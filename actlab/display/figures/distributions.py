@@ -8,14 +8,14 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 
 from actlab.display import sentences
-from actlab.display.figures.canvas import TOGETHER, panels, say_in_place, short_labels, small_multiples
+from actlab.display.figures.canvas import MOST_STACKS, TOGETHER, panels, say_in_place, short_labels, small_multiples
 from actlab.records.experiments import Record
 from actlab.records.measurement import Histogram
 from actlab.records.stacks import StackResult
 from actlab.scaled import Array
 
 _TITLE = "The distribution of each layer's output"
-_MOST_LAYERS, _MOST_STACKS, _MOST_TICKS = 24, 60, 6
+_MOST_LAYERS, _MOST_TICKS = 24, 6
 _HAIR = 0.015  # the half-width of a bin that holds next to nothing
 _SPIKE = 2  # times the next fullest bin: one that holds more, as ReLU's zeros do, is cut short
 _THINNEST = 0.004  # of the axis: a distribution that has shrunk to a point is still drawn
@@ -61,7 +61,7 @@ def _draw(axes: Axes, stack: StackResult, index: int, most_ticks: int) -> str:
 
 def against_depth(record: Record) -> Figure:
     subtitle = f"Each stack has one scale for all its layers; {sentences.setting(record, seeds=False)}"
-    stacks, is_row = record.stacks[:_MOST_STACKS], len(record.stacks) <= TOGETHER // 2
+    stacks, is_row = record.stacks[:MOST_STACKS], len(record.stacks) <= TOGETHER // 2
     labels = [stack.label for stack in stacks]
     figure, axes = panels(_TITLE, subtitle, [1] * len(stacks)) if is_row else small_multiples(_TITLE, subtitle, labels)
     names = short_labels(labels, 80 // len(stacks) if is_row else 14)

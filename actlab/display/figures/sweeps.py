@@ -62,6 +62,10 @@ def _column(rows: list[Row], name: str) -> Array:
     return np.array([np.nan if row[name] is None else row[name] for row in rows], float)
 
 
+def _have_findings(rows: list[Row]) -> Array:
+    return np.array([bool(row["finding"]) for row in rows])
+
+
 def curves(record: SweepRecord) -> Figure:
     """Against the first swept key, with a curve for each stack and each setting of any other keys."""
     key, *others = record.axes
@@ -83,7 +87,7 @@ def curves(record: SweepRecord) -> Figure:
             each.plot(x[order], y[order], marker=".", markersize=3, linewidth=1.5, label=label, **line_style(index))
             low, high = (_column(rows, f"{name}_{end}")[order] for end in ("low", "high"))
             each.fill_between(x[order], low, high, color=sentences.colour(index), alpha=shade, linewidth=0)
-            warned = np.array([bool(row["finding"]) for row in rows])
+            warned = _have_findings(rows)
             for dot, where in zip(dots.values(), (healthy & ~warned, healthy & warned), strict=True):
                 each.plot(x[where], y[where], dot, color=sentences.colour(index), markersize=6)
         each.set_title(title.replace(", ", ",\n"))
@@ -112,8 +116,11 @@ def phase_diagram(record: SweepRecord, label: str) -> Figure:
     figure, axes = panels(f"{sentences.shorten(label, 40)}: phase diagram", subtitle, [1, 1, 1], (), keys)
     figure.subplots_adjust(left=0.07, right=0.92, wspace=0.55)
 
+    def arranged(values: Array) -> Array:
+        return values.reshape(len(x), len(y))[np.ix_(x.argsort(), y.argsort())].T
+
     def grid(name: str) -> Array:
-        return _column(rows, name).reshape(len(x), len(y))[np.ix_(x.argsort(), y.argsort())].T
+        return arranged(_column(rows, name))
 
     first = "log10_grad_var" if np.isfinite(grid("log10_grad_var")).any() else "log10_var"
     reach = max(10.0, float(np.nan_to_num(np.abs(grid(first))).max()))
@@ -124,9 +131,7 @@ def phase_diagram(record: SweepRecord, label: str) -> Figure:
     }
     edges = _edges(np.sort(x), x_settings), _edges(np.sort(y), y_settings)
     healthy_y, healthy_x = np.nonzero(grid("healthy") == 1)
-    warned = (
-        np.array([bool(row["finding"]) for row in rows]).reshape(len(x), len(y))[np.ix_(x.argsort(), y.argsort())].T
-    )
+    warned = arranged(_have_findings(rows))
     fills = [list(_HEALTHY_FILLS.values())[int(each)] for each in warned[healthy_y, healthy_x]]
     for each, (name, look) in zip(axes, looks.items(), strict=True):
         each.grid(False)

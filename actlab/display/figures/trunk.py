@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from actlab.display import sentences
 from actlab.display.figures.canvas import line_style, titled
-from actlab.display.figures.depth import series
+from actlab.display.figures.depth import is_measured, series
 from actlab.records.experiments import Record
 
 # Each panel's title, and whether its scale is logarithmic.
@@ -50,9 +50,7 @@ def along_the_trunk(record: Record) -> Figure:
     flagged = {finding.layer for finding in first.findings}
     layers = _labelled(first.depth, flagged)
     names = [sentences.shorten_start(first.site(layer), _LABEL_LENGTH) for layer in layers]
-    columns = [name for name in _PANELS if any(stack.has(name.replace("share", "var")) for stack in record.stacks)] or [
-        "var"
-    ]
+    columns = [name for name in _PANELS if is_measured(record, name)] or ["var"]
 
     height = 2.9 + 0.19 * max(8, min(first.depth, _MOST_LABELS))
     subtitle = f"Along the trunk, from the input at the top to the output; {sentences.setting(record)}"

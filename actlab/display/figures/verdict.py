@@ -1,7 +1,7 @@
 """The figure that explains the verdict: all that the rules weigh, side by side, with each finding marked."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import colormaps
@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from actlab.display import sentences
-from actlab.display.figures.canvas import NO_VALUE, TOGETHER, panels, short_labels, titled
+from actlab.display.figures.canvas import MOST_STACKS, NO_VALUE, TOGETHER, panels, short_labels, title_for, titled
 from actlab.display.figures.depth import END_MARK, draw_curves, series, spaced_layers, wants_log
 from actlab.display.figures.scales import log_scale, power_label, whole_ticks
 from actlab.records.experiments import Record
@@ -20,43 +20,44 @@ from actlab.records.stacks import StackResult
 from actlab.scaled import Array
 
 _TITLE = "Do signal, gradient and the input get through?"
-# Each panel's title, and the kinds of finding that it shows.
-_PANELS = {
-    "var": ("variance", ("vanishing_signal", "exploding_signal", "overflow", "underflow", "undefined")),
-    "grad_var": ("gradient variance", ("vanishing_gradients", "exploding_gradients")),
-    "signal_share": ("share that depends\non the input", ("collapsed_inputs",)),
-    "rank": ("rank (1 is a line)", ("collapsed_rank",)),
-    "token_corr": ("cosine between\ntokens", ("merged_tokens",)),
-    "sensitivity": ("sensitivity\n(1 is linear)", ("chaotic",)),
-    "attention_entropy": ("attention entropy\n(0 is one-hot)", ("one_hot_attention",)),
-}
-_ONLY_WITH_A_FINDING = ("sensitivity", "attention_entropy")
+_DECADES = 6  # the least height of a log scale, so that a harmless drift doesn't look like a fall
+_REACH = 12  # decades from where the curves set out: one that goes further would flatten the others
 _MARKS: dict[str, dict[str, Any]] = {
     FAULT: {"marker": "X", "markersize": 11, "markeredgecolor": "black", "linestyle": ""},
     WARNING: {"marker": "^", "markersize": 9, "markeredgecolor": "black", "linestyle": ""},
 }
-_DECADES = 6  # the least height of a log scale, so that a harmless drift doesn't look like a fall
-_REACH = 12  # decades from where the curves set out: one that goes further would flatten the others
-_MOST_ROWS = 60
-_CELLS: dict[str, Any] = {"aspect": "auto", "interpolation": "nearest"}
-_SHADES: dict[str, tuple[str, float, float | None]] = {  # a colour map, and its ends
-    "var": ("RdBu_r", -_DECADES, _DECADES),
-    "grad_var": ("RdBu_r", -_DECADES, _DECADES),
-    "signal_share": ("Blues_r", -4, 0),
-    "rank": ("Blues_r", 1, None),
-    "token_corr": ("Reds", 0, 1),
-    "sensitivity": ("Reds", 0, _DECADES),
-    "attention_entropy": ("Blues_r", 0, 1),
+
+
+class Panel(NamedTuple):
+    title: str
+    kinds: tuple[str, ...]  # of the findings that it shows
+    shades: tuple[str, float, float | None]  # for strips: a colour map, and its ends
+    needs_a_finding: bool = False
+
+
+_AROUND_ONE = "RdBu_r", -_DECADES, _DECADES
+_PANELS = {
+    "var": Panel(
+        "variance", ("vanishing_signal", "exploding_signal", "overflow", "underflow", "undefined"), _AROUND_ONE
+    ),
+    "grad_var": Panel("gradient variance", ("vanishing_gradients", "exploding_gradients"), _AROUND_ONE),
+    "signal_share": Panel("share that depends\non the input", ("collapsed_inputs",), ("Blues_r", -4, 0)),
+    "rank": Panel("rank (1 is a line)", ("collapsed_rank",), ("Blues_r", 1, None)),
+    "token_corr": Panel("cosine between\ntokens", ("merged_tokens",), ("Reds", 0, 1)),
+    "sensitivity": Panel("sensitivity\n(1 is linear)", ("chaotic",), ("Reds", 0, _DECADES), needs_a_finding=True),
+    "attention_entropy": Panel(
+        "attention entropy\n(0 is one-hot)", ("one_hot_attention",), ("Blues_r", 0, 1), needs_a_finding=True
+    ),
 }
 
 
 def _findings(stack: StackResult, column: str) -> Iterator[Finding]:
-    return (finding for finding in stack.findings if finding.kind in _PANELS[column][1])
+    return (finding for finding in stack.findings if finding.kind in _PANELS[column].kinds)
 
 
 def _columns(record: Record) -> list[str]:
     def is_shown(stack: StackResult, column: str) -> bool:
-        if column in _ONLY_WITH_A_FINDING:
+        if _PANELS[column].needs_a_finding:
             return any(_findings(stack, column))
         return record.config["batch"] > 1 if column == "signal_share" else column == "var" or stack.has(column)
 
@@ -127,9 +128,11 @@ def _strips(axes: Axes, stacks: tuple[StackResult, ...], column: str) -> None:
             axes.barh(row, depth - stack.depth, 1, stack.depth - 0.5, color="white", hatch="///", edgecolor=NO_VALUE)
     if column == "var":  # the rules judge it against the input's, which may have any size
         cells -= np.nan_to_num(cells[:, :1])
-    name, low, high = _SHADES[column]
+    name, low, high = _PANELS[column].shades
     shades, extent = colormaps[name].with_extremes(bad=NO_VALUE), (-0.5, depth - 0.5, len(stacks) - 0.5, -0.5)
-    image = axes.imshow(cells, shades, vmin=low, vmax=high, extent=extent, origin="upper", **_CELLS)
+    image = axes.imshow(
+        cells, shades, vmin=low, vmax=high, extent=extent, origin="upper", aspect="auto", interpolation="nearest"
+    )
     rows = len(stacks)
     bar = axes.figure.colorbar(image, axes.inset_axes((0.1, -3.1 / rows, 0.8, 0.45 / rows)), orientation="horizontal")
     bar.set_ticks(ends := image.get_clim(), labels=[power_label(end) if log else f"{end:.2g}" for end in ends])
@@ -139,9 +142,9 @@ def _strips(axes: Axes, stacks: tuple[StackResult, ...], column: str) -> None:
 
 
 def _for_many_stacks(record: Record, columns: list[str]) -> tuple[Figure, list[Axes]]:
-    stacks = tuple(record.stacks[:_MOST_ROWS])
+    stacks = tuple(record.stacks[:MOST_STACKS])
     height = 2.9 + 0.26 * len(stacks)
-    title = _TITLE + (f" (the first {_MOST_ROWS} stacks)" if len(record.stacks) > _MOST_ROWS else "")
+    title = title_for(_TITLE, len(record.stacks))
     figure = titled(title, f"Pale is good; {sentences.setting(record)}", height)
     margins = {"left": 0.29, "right": 0.98, "top": 1 - 1.3 / height, "bottom": 1.6 / height, "wspace": 0.15}
     axes = list(figure.subplots(1, len(columns), sharey=True, squeeze=False, gridspec_kw=margins)[0])
@@ -172,7 +175,7 @@ def explained(record: Record) -> Figure:
     columns = _columns(record)
     figure, axes = (_for_many_stacks if len(record.stacks) > TOGETHER else _for_few_stacks)(record, columns)
     for each, column in zip(axes, columns, strict=True):
-        each.set_title(_PANELS[column][0], fontsize="medium" if len(columns) < 6 else "small")
+        each.set_title(_PANELS[column].title, fontsize="medium" if len(columns) < 6 else "small")
         each.tick_params(labelsize="small")
     if len(record.stacks) > TOGETHER:
         axes[0].title.set_text("variance, over\nlayer 0's")
