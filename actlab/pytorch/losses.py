@@ -64,14 +64,18 @@ def judged_by(loss: Node) -> Node:
     while path[-1].parents and path[-1].role not in (Role.WEIGHT, Role.RECURRENT):
         path.append(max(path[-1].parents, key=lambda each: (each.weight_depth, each.bend_depth)))
     compared = [before_moves(before) for node, before in itertools.pairwise(path) if node.role is Role.LOSS]
-    return compared[-1] if compared else path[-1] if path[-1].parents else loss
+    if compared:
+        return compared[-1]
+    return path[-1] if path[-1].parents else loss
 
 
 def _hides_its_prediction(loss: Node, output: Node, trained: set[str]) -> bool:
     """Whether the model's own layers go on past the output. A frozen or outside network there is part of the loss."""
     prediction = judged_by(loss)
+    if not _goes_further(prediction, output):
+        return False
     further = ancestors([prediction]) - ancestors([output])
-    return _goes_further(prediction, output) and any(trained.intersection(node.parameters()) for node in further)
+    return any(trained.intersection(node.parameters()) for node in further)
 
 
 def _random_weights(outputs: list[Any], seed: int) -> tuple[list[Any], float]:

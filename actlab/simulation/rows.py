@@ -31,7 +31,9 @@ def are_within(h: Scaled, tolerance: float) -> Array:
 def merge(h: Scaled, networks: Array) -> Scaled:
     """Make the rows of each of these networks equal, if they differ only by rounding."""
     merging = networks & ~are_merged(h.values)
-    if not (merging.any() and (merging := merging & are_within(h, _ROUNDING)).any()):
+    if merging.any():
+        merging &= are_within(h, _ROUNDING)
+    if not merging.any():
         return h
     return Scaled(np.where(merging[:, None, None], h.values[:, :1], h.values), h.exponent)
 

@@ -152,9 +152,20 @@ def _cut(group: Group, request: Request, workers: int) -> tuple[list[Task], int]
         kept, segment = _tape(depth, per_layer, checkpoint, _LONG_TAPES // max(workers, 2) if is_dear else 0)
         numbers += kept * per_layer + (depth - kept) // segment * checkpoint
     shown, pooled = frozenset(request.at_layers), pooled_seeds(stacks[0], request)
-    shared = request.batch, request.gradients, kept, segment, shown, pooled, request.nudge
+    whole = Task(
+        tuple(stacks),
+        group.engine,
+        seeds,
+        request.batch,
+        request.gradients,
+        kept,
+        segment,
+        shown,
+        pooled,
+        request.nudge,
+    )
     tasks = [
-        Task(tuple(part), group.engine, chunk, *shared)
+        replace(whole, stacks=tuple(part), seeds=chunk)
         for part in split(stacks, groups)
         for chunk in split(seeds, chunks)
     ]
