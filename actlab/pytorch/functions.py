@@ -71,15 +71,14 @@ FRESH = _names(
     "zeros_like ones_like empty_like full_like rand_like randn_like new_zeros new_ones new_empty new_full new_tensor"
 )
 TAKES_A_MODEL = _names("type_as to view_as reshape_as expand_as")  # their other tensors give only a format or shape
-_IN_PLACE = _names("iadd isub imul itruediv idiv ipow setitem")
+EXPOSING = _names("numpy array dlpack data_ptr storage untyped_storage")  # they hand out the memory itself
+_IN_PLACE = _names("iadd isub imul itruediv idiv ipow")
 
 
-def name_of(function: Any) -> tuple[str, bool]:
-    """The plain name of a function, method, operator or property, and whether it writes to its first argument."""
+def name_of(function: Any) -> str:
+    """Return the plain name of a function, method, operator or property, which its in-place form shares."""
     name = getattr(function, "__name__", "call")
     if name == "__get__":
         name = function.__self__.__name__ if hasattr(function.__self__, "__name__") else "get"
     plain = name.partition(".")[0].strip("_")
-    if plain in _IN_PLACE:
-        return plain.removeprefix("i"), True
-    return plain, name.endswith("_") and not name.endswith("__") and plain != "requires_grad"
+    return plain.removeprefix("i") if plain in _IN_PLACE else plain

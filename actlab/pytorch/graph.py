@@ -5,12 +5,13 @@ from __future__ import annotations
 import heapq
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from actlab.pytorch.axes import Axes
 from actlab.pytorch.functions import Role
 from actlab.pytorch.readings import Moments, Reading
 
+T = TypeVar("T")
 Place = tuple[str, str, tuple[int, ...]]  # a call's module and function, and its result's shape
 
 
@@ -82,7 +83,7 @@ class Node:
         return next((each for each in self.operands if each.slot == slot), None)
 
 
-def reach(starts: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> set[Node]:
+def reach(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> set[T]:
     found = set(starts)
     waiting = list(found)
     while waiting:

@@ -1,136 +1,104 @@
-"""Running a model so that it, its gradients and every random state are afterwards as they were."""
+"""The copy of a model that is run in its place, so that nothing can happen to the original."""
 
-import copy
-import random
-import sys
-from collections import OrderedDict
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-
-def accelerators(model: Any) -> list[Any]:
-    devices = {each.device for each in (*model.parameters(), *model.buffers())}
-    return sorted((device for device in devices if device.type != "cpu"), key=str)
-
-
-def random_states(devices: list[Any]) -> list[Any]:
-    return [torch.get_rng_state(), *(torch.get_device_module(each).get_rng_state(each) for each in devices)]
-
-
-def _set_random_states(devices: list[Any], states: list[Any]) -> None:
-    torch.set_rng_state(states[0])
-    for device, state in zip(devices, states[1:], strict=True):
-        torch.get_device_module(device).set_rng_state(state, device)
-
-
-@contextmanager
-def seeded(seed: int, devices: list[Any]) -> Iterator[None]:
-    """Seed Python, NumPy, and PyTorch on the CPU and these devices alone; then put each back."""
-    with ExitStack() as restore:
-        restore.callback(_set_random_states, devices, random_states(devices))
-        restore.callback(random.setstate, random.getstate())
-        restore.callback(np.random.set_state, np.random.get_state())
-        generators = [torch.Generator(device).manual_seed(seed) for device in ("cpu", *devices)]
-        _set_random_states(devices, [each.get_state() for each in generators])
-        random.seed(seed)
-        np.random.seed(seed % 2**32)
-        yield
-
-
-@dataclass
-class StandIns:
-    """Leaves that take the parameters' places. They share the parameters' memory, but have their own gradients."""
-
-    by_name: dict[str, Any] = field(default_factory=dict)
-    by_original: dict[int, Any] = field(default_factory=dict)
-    _backups: dict[str, tuple[Any, Any]] = field(default_factory=dict)
-
-    def add(self, name: str, original: Any, values: Any) -> Any:
-        stand_in = nn.Parameter(values.detach(), original.requires_grad)
-        vars(stand_in).update(vars(original))
-        self.by_name[name] = self.by_original[id(original)] = stand_in
-        return stand_in
-
-    def back_up(self, name: str) -> None:
-        """Call before the model writes to this parameter's memory."""
-        if name not in self._backups:
-            memory = self.by_name[name].detach()
-            self._backups[name] = memory, memory.clone()
-
-    def restore(self) -> None:
-        for memory, values in self._backups.values():
-            memory.copy_(values)
+from actlab.pytorch.containers import map_tensors
+from actlab.pytorch.object_graph import Copier
+from actlab.pytorch.process_state import run_eagerly
+from actlab.pytorch.shared_memory import SharedMemory
 
 
 def converted(tensor: Any, dtype: Any) -> Any:
     return tensor.to(dtype) if dtype and tensor.is_floating_point() else tensor
 
 
-@contextmanager
-def _own_attributes(module: Any) -> Iterator[None]:
-    """Copy the module's containers, hooks and all, and afterwards put every attribute back."""
-    attributes = vars(module)
-    before = dict(attributes)
-    generators = {each: each.get_state() for each in before.values() if type(each) is torch.Generator}
-    attributes.update(
-        {key: each.copy() for key, each in before.items() if type(each) in (dict, OrderedDict, list, set)}
-    )
-    try:
-        yield
-    finally:
-        attributes.clear()
-        attributes.update(before)
-        for generator, state in generators.items():
-            generator.set_state(state)
-
-
-@contextmanager
-def isolated(model: Any, values: Mapping[str, Any], dtype: Any = None) -> Iterator[StandIns]:
-    """Give the model stand-ins for its parameters, with `values` for some, and copies of its buffers.
-
-    torch.func.functional_call would leave a module that is registered twice holding the stand-ins.
-    """
-    with ExitStack() as scope:
-        for context in (torch.inference_mode(False), torch.enable_grad()):
-            scope.enter_context(context)
-        if "torch._dynamo" in sys.modules:  # else nothing is compiled, and importing it takes seconds
-            scope.enter_context(torch.compiler.set_stance("force_eager"))
-        stand_ins = StandIns()
-        scope.callback(stand_ins.restore)
-        for name, parameter in model.named_parameters():
-            given = values.get(name, parameter)
-            stand_ins.add(name, parameter, converted(given.clone() if given.is_inference() else given.detach(), dtype))
-        buffers = {id(each): converted(each.detach().clone(), dtype) for each in model.buffers()}
-        for module in list(model.modules()):
-            scope.enter_context(_own_attributes(module))
-            for kind, replacements in (("_parameters", stand_ins.by_original), ("_buffers", buffers)):
-                held = vars(module)[kind]
-                held.update({name: replacements.get(id(each)) for name, each in held.items()})
-        yield stand_ins
+def first_parameter(model: Any) -> Any:
+    """Return the tensor that gives its format and device to inputs that have none of their own."""
+    return next((each for each in model.parameters() if each.is_floating_point()), torch.zeros(()))
 
 
 def is_lazy(model: Any) -> bool:
     return any(map(nn.parameter.is_lazy, (*model.parameters(), *model.buffers())))
 
 
-def copy_to_materialize(model: Any) -> Any:
-    """A lazy model makes its parameters in its first pass, so that must be a copy's."""
-    lazy = {
-        id(each): type(each)(device=each.device, dtype=each.dtype)
-        for each in model.buffers()
-        if nn.parameter.is_lazy(each)
-    }
-    return copy.deepcopy(model, lazy)
+class StandIns:
+    """The tensors that take the place of the user's. They read the same memory, but have their own gradients."""
+
+    def __init__(self) -> None:
+        self.memory = SharedMemory()
+        self.parameters: dict[str, Any] = {}  # by name
+        self._by_identity: dict[int, tuple[Any, Any]] = {}  # each tensor, held so that its id lasts, and its stand-in
+
+    def get(self, tensor: Any) -> Any | None:
+        """Return the stand-in of a user's tensor, or None if it has none. A stand-in is its own."""
+        return self._by_identity.get(id(tensor), (None, None))[1]
+
+    def put(self, original: Any, stand_in: Any) -> Any:
+        self._by_identity[id(original)] = original, stand_in
+        self._by_identity[id(stand_in)] = stand_in, stand_in
+        return stand_in
+
+    def of(self, original: Any, change: Callable[[Any], Any] = lambda values: values) -> Any:
+        """Return the tensor's stand-in. If it has none yet, make one, with `change` applied to its values."""
+        if (known := self.get(original)) is not None:
+            return known
+        if nn.parameter.is_lazy(original):
+            return self.put(original, type(original)(original.requires_grad, original.device, original.dtype))
+        self.memory.guard(original)
+        stand_in = change(self.memory.lend(original))
+        if isinstance(original, nn.Parameter):
+            stand_in = nn.Parameter(stand_in, original.requires_grad)
+        elif original.requires_grad:  # gradients end here, and never enter a graph of the user's
+            stand_in = stand_in.requires_grad_() if original.is_leaf else self.with_gradient_path(stand_in)
+        vars(stand_in).update(vars(original))
+        self.memory.follow(stand_in)
+        return self.put(original, stand_in)
+
+    def with_gradient_path(self, tensor: Any) -> Any:
+        """Return the same values, made to carry a gradient though nothing before them is trained."""
+        if tensor.requires_grad or not torch.is_grad_enabled():
+            return tensor
+        leaf = tensor.detach().requires_grad_()
+        return self.put(leaf, leaf).clone()
 
 
-def with_gradient_path(tensor: Any) -> Any:
-    """The same values, made to carry a gradient though nothing before them is trained."""
-    if tensor.requires_grad or not torch.is_grad_enabled():
-        return tensor
-    return tensor.detach().requires_grad_().clone()
+class ModelCopy:
+    """A model, its inputs and its loss, none of which can reach the user's own. It is made inside `seeded`.
+
+    `values` take the place of some parameters', and `dtype` of the format of the parameters, buffers and inputs.
+    """
+
+    def __init__(self, model: Any, inputs: Any, loss: Any, values: Mapping[str, Any], dtype: Any = None) -> None:
+        self.stand_ins = stand_ins = StandIns()
+        for name, parameter in model.named_parameters():
+            new_values = partial(self._parameter_values, values.get(name), dtype)
+            stand_ins.parameters[name] = stand_ins.of(parameter, new_values)
+        for buffer in model.buffers():
+            stand_ins.of(buffer, lambda values: converted(values.clone(), dtype))  # most are written to at every pass
+        inputs = map_tensors(inputs, partial(self._input, first_parameter(model), dtype))
+        self.counterpart = Copier([model, inputs], [loss], stand_ins.of)
+        self.model, self.inputs, self.loss = map(self.counterpart, (model, inputs, loss))
+        run_eagerly()
+        stand_ins.memory.install()
+
+    def _parameter_values(self, given: Any, dtype: Any, own: Any) -> Any:
+        if given is None:
+            return converted(own, dtype)
+        self.stand_ins.memory.guard(given)  # a later pass may need them too
+        return converted(self.stand_ins.memory.lend(given), dtype)
+
+    def _input(self, like: Any, dtype: Any, value: Any) -> Any:
+        """Return a copy of an input, which the model may change. An array takes the parameters' format and device."""
+        if isinstance(value, np.ndarray):
+            value = converted(torch.tensor(value, device=like.device), like.dtype)
+        tensor = converted(value.detach().clone(), dtype)
+        tensor = self.stand_ins.with_gradient_path(tensor) if tensor.is_floating_point() else tensor
+        # A loss that differentiates by an input must name the very tensor that the model is given.
+        may_be_named = value.requires_grad and self.stand_ins.get(value) is None
+        return self.stand_ins.put(value if may_be_named else tensor, tensor)

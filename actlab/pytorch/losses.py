@@ -10,7 +10,7 @@ import torch
 from actlab.errors import ActlabError
 from actlab.pytorch.containers import tensors_in
 from actlab.pytorch.functions import Role
-from actlab.pytorch.graph import Node, ancestors, before_moves
+from actlab.pytorch.graph import Node, ancestors, before_moves, reach
 from actlab.pytorch.subjects import Subject
 from actlab.pytorch.tracer import Tracer
 from actlab.pytorch.trunk import stream_to
@@ -118,11 +118,23 @@ def are_finite(outputs: list[Any], loss: Any) -> bool:
     return all(float(each.detach().max()) < math.inf for each in outputs)
 
 
-def run_backward(outputs: list[Any], loss: Any, seed: int) -> float:
-    """Gives the factor by which the gradients are too large."""
+def _leaves(ends: list[Any]) -> list[Any]:
+    """Return the tensors at which a backward pass from these would leave a gradient."""
+    steps = reach(
+        filter(None, (each.grad_fn for each in ends)),
+        lambda step: {earlier for earlier, _ in step.next_functions if earlier is not None},
+    )
+    return [step.variable for step in steps if hasattr(step, "variable")]
+
+
+def run_backward(tracer: Tracer, outputs: list[Any], loss: Any, seed: int) -> float:
+    """Run the backward pass, outside any graph of the user's. Return the factor that the gradients are scaled by."""
     ends = [each for each in (outputs if loss is None else [loss]) if each.requires_grad]
-    if not ends:
+    leaves = _leaves(ends)
+    ours = list(filter(tracer.owns, leaves))
+    if not ours:
         return 1.0
     weights, scale = _random_weights(ends, seed) if loss is None else (None, 1.0)
-    torch.autograd.backward(ends, weights)
+    # Reentrant checkpointing refuses `inputs`, so they are named only where they must be.
+    torch.autograd.backward(ends, weights, inputs=ours if len(ours) < len(leaves) else None)
     return scale

@@ -1,34 +1,25 @@
 """One traced pass through a model, forward and backward."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
-import numpy as np
 import torch
 
 from actlab.errors import ActlabError
-from actlab.pytorch.containers import map_tensors
+from actlab.pytorch.containers import tensors_in
 from actlab.pytorch.functions import Role
 from actlab.pytorch.graph import Node, Place, before_moves, reach
 from actlab.pytorch.inspections import uninformed_loss
-from actlab.pytorch.isolation import (
-    StandIns,
-    accelerators,
-    converted,
-    isolated,
-    random_states,
-    seeded,
-    with_gradient_path,
-)
+from actlab.pytorch.isolation import ModelCopy, first_parameter
 from actlab.pytorch.losses import are_finite, counted_outputs, judged_by, own_loss, run_backward, users_loss
 from actlab.pytorch.module_hooks import ModuleHooks, Row
 from actlab.pytorch.nonfinite import REFUSALS, Vigil
+from actlab.pytorch.process_state import accelerators, random_states, seeded
 from actlab.pytorch.readings import Moments, moments
-from actlab.pytorch.subjects import Subject, first_parameter
+from actlab.pytorch.subjects import Subject
 from actlab.pytorch.tracer import Tracer
 from actlab.pytorch.trunk import Stream, loops, stream_to, streams_to
 from actlab.records.models import Blowup
@@ -128,21 +119,11 @@ class Pass:
         return self.vigil.blowup(self.ends, self.loss, self.parameters, not self.gradients_are_finite)
 
 
-def _enter(value: Any, dtype: Any, tracer: Tracer, like: Any) -> Any:
-    """A copy of an input, which the model may change. An array takes the format and device of the parameters."""
-    if isinstance(value, np.ndarray):
-        value = converted(torch.tensor(value, device=like.device), like.dtype)
-    tensor = converted(value.detach().clone(), dtype)
-    tensor = with_gradient_path(tensor) if tensor.is_floating_point() else tensor
-    tracer.enter(tensor)
-    return tensor
-
-
-def _forward(subject: Subject, inputs: Any, tracer: Tracer, vigil: Vigil) -> tuple[Any, Any]:
+def _forward(subject: Subject, tracer: Tracer, vigil: Vigil) -> tuple[Any, Any]:
     """The output and any loss of the user's. A pass that a NaN stops has that NaN as its output."""
     try:
         with tracer:
-            output = subject.call(inputs)
+            output = subject.call()
             tracer.in_loss = True
             return output, users_loss(subject, output) if subject.loss else None
     except REFUSALS:
@@ -170,69 +151,73 @@ def _streams(output: Node, over_time: list[list[Node]], watched: list[Row]) -> l
     return streams
 
 
-@contextmanager
-def _arranged(subject: Subject, setup: Setup, like: Any) -> Iterator[StandIns]:
-    with ExitStack() as scope:
-        scope.enter_context(seeded(subject.seed + setup.twin, accelerators(subject.model)))
-        stand_ins = scope.enter_context(isolated(subject.model, setup.values, setup.dtype))
-        scope.enter_context(torch.set_grad_enabled(setup.gradients))
-        if setup.dtype:
-            scope.enter_context(torch.autocast(like.device.type, enabled=False))
-        for name in setup.training:
-            subject.model.get_submodule(name).train()
-        yield stand_ins
+def _arranged(subject: Subject, setup: Setup) -> ModelCopy:
+    torch.set_grad_enabled(setup.gradients)
+    copy = ModelCopy(subject.model, subject.inputs, subject.loss, setup.values, setup.dtype)
+    if setup.dtype:
+        torch.set_autocast_enabled(first_parameter(subject.model).device.type, False)
+    for name in setup.training:
+        copy.model.get_submodule(name).train()
+    return copy
 
 
 def run_pass(subject: Subject, setup: Setup) -> Pass:
-    like, devices = first_parameter(subject.model), accelerators(subject.model)
-    with _arranged(subject, setup, like) as stand_ins:
-        vigil = Vigil(setup.thorough, subject.model)
-        starts: list[Any] = []
+    """Trace a copy of the model."""
+    return seeded(partial(_traced, subject, setup), subject.seed + setup.twin, accelerators(subject.model))
 
-        def observe(node: Node, tensor: Any) -> None:
-            vigil(node, tensor)
-            if node.index == setup.only_from:
-                starts.append(tensor)
 
-        tracer = Tracer(stand_ins, inspects=not setup.twin, observer=observe, gains=setup.gains)
-        inputs = map_tensors(subject.inputs, lambda value: _enter(value, setup.dtype, tracer, like))
-        hooks, states = ModuleHooks(tracer, subject.model, setup.watch), random_states(devices)
-        output, loss = _forward(subject, inputs, tracer, vigil)
-        hooks.remove()  # a checkpointed module runs again in the backward pass
-        is_random = not all(map(torch.equal, states, random_states(devices)))
+def _traced(original: Subject, setup: Setup) -> Pass:
+    copy, devices = _arranged(original, setup), accelerators(original.model)
+    subject, stand_ins = Subject(copy.model, copy.inputs, copy.loss, original.seed), copy.stand_ins
+    vigil = Vigil(setup.thorough, subject.model)
+    starts: list[Any] = []
 
-        loss = own_loss(output, tracer) if loss is None else loss
-        loss_node = None if loss is None else tracer.node_of(loss)
-        if loss is not None and loss_node is None:
-            raise ActlabError("the loss doesn't depend on the model's inputs")
-        trained = {name for name, each in subject.model.named_parameters() if each.requires_grad}
-        outputs = counted_outputs(tracer, output, loss_node, trained)
-        if outputs:
-            prediction = next(iter(outputs))
-            _read_prediction(tracer, prediction, outputs[prediction])
-        elif loss_node:
-            prediction = judged_by(loss_node)
-        else:
-            raise ActlabError("the model's output holds no floats that depend on its inputs")
-        over_time = loops(tracer.nodes)
-        streams = _streams(prediction, over_time, hooks.rows)
-        for node in tracer.nodes:
-            node.wants_gradient |= "memory" in node.details
-        scale = run_backward(starts or list(outputs.values()), None if starts else loss, subject.seed)
-        return Pass(
-            setup=setup,
-            nodes=tracer.nodes,
-            streams=streams,
-            loops=over_time,
-            watched=hooks.rows,
-            ends=[*outputs, *filter(None, [loss_node])],
-            batch=tracer.batch,
-            batch_size=tracer.batch_size,
-            parameters=stand_ins.by_name,
-            gradient_scale=scale,
-            targets=None if loss is None else tracer.targets,
-            is_random=is_random,
-            vigil=vigil,
-            loss=loss_node,
-            ends_are_finite=are_finite(list(outputs.values()), loss),
-        )
+    def observe(node: Node, tensor: Any) -> None:
+        vigil(node, tensor)
+        if node.index == setup.only_from:
+            starts.append(tensor)
+
+    tracer = Tracer(stand_ins, inspects=not setup.twin, observer=observe, gains=setup.gains)
+    for tensor in tensors_in(subject.inputs):
+        tracer.enter(tensor)
+    hooks = ModuleHooks(tracer, subject.model, frozenset(map(copy.counterpart, setup.watch)))
+    states = random_states(devices)
+    output, loss = _forward(subject, tracer, vigil)
+    hooks.remove()  # a checkpointed module runs again in the backward pass
+    is_random = not all(map(torch.equal, states, random_states(devices)))
+
+    loss = own_loss(output, tracer) if loss is None else loss
+    loss_node = None if loss is None else tracer.node_of(loss)
+    if loss is not None and loss_node is None:
+        raise ActlabError("the loss doesn't depend on the model's inputs")
+    trained = {name for name, each in subject.model.named_parameters() if each.requires_grad}
+    outputs = counted_outputs(tracer, output, loss_node, trained)
+    if outputs:
+        prediction = next(iter(outputs))
+        _read_prediction(tracer, prediction, outputs[prediction])
+    elif loss_node:
+        prediction = judged_by(loss_node)
+    else:
+        raise ActlabError("the model's output holds no floats that depend on its inputs")
+    over_time = loops(tracer.nodes)
+    streams = _streams(prediction, over_time, hooks.rows)
+    for node in tracer.nodes:
+        node.wants_gradient |= "memory" in node.details
+    scale = run_backward(tracer, starts or list(outputs.values()), None if starts else loss, subject.seed)
+    return Pass(
+        setup=setup,
+        nodes=tracer.nodes,
+        streams=streams,
+        loops=over_time,
+        watched=hooks.rows,
+        ends=[*outputs, *filter(None, [loss_node])],
+        batch=tracer.batch,
+        batch_size=tracer.batch_size,
+        parameters=stand_ins.parameters,
+        gradient_scale=scale,
+        targets=None if loss is None else tracer.targets,
+        is_random=is_random,
+        vigil=vigil,
+        loss=loss_node,
+        ends_are_finite=are_finite(list(outputs.values()), loss),
+    )

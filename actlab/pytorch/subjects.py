@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,8 @@ import torch
 from torch import nn
 
 from actlab.errors import ActlabError, quote, unknown
-from actlab.pytorch.containers import map_tensors
-from actlab.pytorch.isolation import accelerators, copy_to_materialize, is_lazy, seeded
+from actlab.pytorch.isolation import ModelCopy, first_parameter, is_lazy
+from actlab.pytorch.process_state import accelerators, seeded
 
 _WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 _MAX_INPUT = 2**30  # numbers
@@ -30,9 +31,9 @@ class Subject:
     loss: Callable[[Any], Any] | None = None
     seed: int = 0
 
-    def call(self, inputs: Any) -> Any:
+    def call(self) -> Any:
         """A tuple is the model's arguments, and a mapping its keywords, unless it takes either whole."""
-        model = self.model.module if isinstance(self.model, _WRAPPERS) else self.model
+        model, inputs = self.model.module if isinstance(self.model, _WRAPPERS) else self.model, self.inputs
         if isinstance(inputs, Mapping) and _takes(model, (), inputs):
             return model(**inputs)
         if (
@@ -103,10 +104,15 @@ def checked(subject: Subject, may_copy: bool) -> Subject:
         return subject
     if not may_copy:
         raise ActlabError("the model is lazy, and has no values to edit yet. Call it once first.")
-    subject = replace(subject, model=copy_to_materialize(model))
-    with seeded(subject.seed, accelerators(model)), torch.no_grad():
-        subject.call(map_tensors(subject.inputs, lambda each: torch.as_tensor(each).clone()))
-    return subject
+    return seeded(partial(_materialised, subject), subject.seed, accelerators(model))
+
+
+def _materialised(subject: Subject) -> Subject:
+    """Return a lazy model's copy, after the first pass in which it makes its parameters."""
+    torch.set_grad_enabled(False)
+    copy = ModelCopy(subject.model, subject.inputs, subject.loss, {})
+    Subject(copy.model, copy.inputs).call()
+    return replace(subject, model=copy.model, loss=copy.loss)
 
 
 @contextmanager
@@ -142,8 +148,8 @@ def find_builder(text: str) -> Callable[[], Any]:
     if not place or not name.isidentifier():
         raise ActlabError(f"expected a model as FILE.py:NAME or package.module:NAME, found {quote(text)}")
     folder = Path(place).resolve().parent if place.endswith(".py") else Path.cwd()
-    with _importable(folder), seeded(0, []):
-        module = _import(place)
+    with _importable(folder):
+        module = seeded(partial(_import, place), 0, [])
     if not hasattr(module, name):
         own = [key for key, each in vars(module).items() if callable(each) and not key.startswith("_")]
         raise unknown("function", name, own)
@@ -158,11 +164,6 @@ def find_builder(text: str) -> Callable[[], Any]:
     return build
 
 
-def first_parameter(model: Any) -> Any:
-    """It gives the format and device of inputs that have none of their own."""
-    return next((each for each in model.parameters() if each.is_floating_point()), torch.zeros(()))
-
-
 def _made_up(model: Any, shape: tuple[int, ...]) -> Any:
     if torch.Size(shape).numel() > _MAX_INPUT:
         raise ActlabError(f"input: that shape is over the limit of {_MAX_INPUT:,} numbers")
@@ -170,17 +171,20 @@ def _made_up(model: Any, shape: tuple[int, ...]) -> Any:
     return torch.randn(shape).to(like.device, like.dtype)
 
 
+def _called(builder: Callable[[], Any], given: Subject, shape: tuple[int, ...] | None) -> Subject:
+    made = builder()
+    parts = made if isinstance(made, tuple) else (made,)
+    if not 1 <= len(parts) <= 3 or not isinstance(parts[0], nn.Module):
+        forms = "a model, (model, inputs) or (model, inputs, loss)"
+        raise ActlabError(f"the function must return {forms}, found {type(made).__name__}")
+    model, inputs, loss = (*parts, None, None)[:3]
+    inputs = _made_up(model, shape) if shape else inputs if given.inputs is None else given.inputs
+    return Subject(model, inputs, given.loss or loss, given.seed)
+
+
 def built(builder: Callable[[], Any], given: Subject, shape: tuple[int, ...] | None) -> Subject:
     """Seed PyTorch, and call a function that gives the model, or (model, inputs), or (model, inputs, loss)."""
-    with seeded(given.seed, []):
-        made = builder()
-        parts = made if isinstance(made, tuple) else (made,)
-        if not 1 <= len(parts) <= 3 or not isinstance(parts[0], nn.Module):
-            forms = "a model, (model, inputs) or (model, inputs, loss)"
-            raise ActlabError(f"the function must return {forms}, found {type(made).__name__}")
-        model, inputs, loss = (*parts, None, None)[:3]
-        inputs = _made_up(model, shape) if shape else inputs if given.inputs is None else given.inputs
-    return Subject(model, inputs, given.loss or loss, given.seed)
+    return seeded(partial(_called, builder, given, shape), given.seed, [])
 
 
 def watched_modules(model: Any, watch: Any) -> set[Any]:

@@ -7,14 +7,14 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
 
 from actlab.pytorch import axes, functions, roles
 from actlab.pytorch.containers import has_values, is_readable, map_tensors, tensors_in
 from actlab.pytorch.functions import Role
 from actlab.pytorch.graph import Constant, Node, Operand, Place, View
 from actlab.pytorch.inspections import INSPECTIONS, Call
-from actlab.pytorch.isolation import StandIns, with_gradient_path
+from actlab.pytorch.isolation import StandIns
+from actlab.pytorch.process_state import FunctionMode
 from actlab.pytorch.readings import as_array, moments, read, thinned
 
 Observer = Callable[[Node, Any], None]  # hears of each new node, with its tensor
@@ -34,7 +34,7 @@ def _view(name: str, tensor: Any, whole: Any) -> View:
     return View(name, tuple(tensor.shape), tensor.stride(), tensor.storage_offset() - whole.storage_offset())
 
 
-class Tracer(TorchFunctionMode):
+class Tracer(FunctionMode):
     """A value is read when it is first used: by then its function is complete, and nothing has overwritten it."""
 
     def __init__(self, stand_ins: StandIns, inspects: bool, observer: Observer, gains: Mapping[Place, float]) -> None:
@@ -52,7 +52,7 @@ class Tracer(TorchFunctionMode):
         self._sizes = (0, 0)
         self._batch_is_known = self._is_paused = False
         self._exported: Node | None = None  # the last value that was handed to NumPy
-        for name, parameter in stand_ins.by_name.items():
+        for name, parameter in stand_ins.parameters.items():
             self._know_parameter(name, parameter)
 
     @property
@@ -176,15 +176,30 @@ class Tracer(TorchFunctionMode):
             elif node.role not in _UNREAD or node.reading:
                 self.read(node, tensor, exact=node.role not in (Role.WEIGHT, Role.AFFINE, Role.SOFTMAX, Role.ATTENTION))
 
+    def owns(self, tensor: Any) -> bool:
+        """Return whether the tensor belongs to this pass, and not to the user."""
+        return self._stand_ins.get(tensor) is tensor or self._lookup(tensor) is not None
+
+    def _is_new(self, tensor: Any) -> bool:
+        """Return whether it is the user's own tensor, or a trainable one that has no name yet."""
+        is_trainable = tensor.requires_grad and tensor.is_leaf
+        return (is_trainable or self._stand_ins.get(tensor) is not None) and self._lookup(tensor) is None
+
     def _stand_in(self, tensor: Any) -> Any:
-        """No gradient may reach a leaf that is the user's own."""
-        if not (isinstance(tensor, torch.Tensor) and tensor.requires_grad and tensor.is_leaf) or self._lookup(tensor):
+        """Return what is used in the tensor's place. Code that the copy couldn't follow may still name an original."""
+        if not (isinstance(tensor, torch.Tensor) and self._is_new(tensor)):
             return tensor
-        if id(tensor) not in self._stand_ins.by_original:
+        stand_in = self._stand_ins.of(tensor)
+        if self._lookup(stand_in) is not None:
+            return stand_in
+        if stand_in.requires_grad and stand_in.is_leaf:
             place = "loss" if self.in_loss else UNREGISTERED + self.modules[-1]
-            name = f"{place}#{len(self._stand_ins.by_name)}"
-            self._know_parameter(name, self._stand_ins.add(name, tensor, tensor))
-        return self._stand_ins.by_original[id(tensor)]
+            name = f"{place}#{len(self._stand_ins.parameters)}"
+            self._stand_ins.parameters[name] = stand_in
+            self._know_parameter(name, stand_in)
+        else:
+            self._know(stand_in, _PLAIN)
+        return stand_in
 
     def _note_batch(self, call: Call, signals: dict[Node, Any]) -> None:
         if not self._batch_is_known and (axis := axes.batch_axis_of(call.name, call.args)) is not None:
@@ -192,21 +207,13 @@ class Tracer(TorchFunctionMode):
             self._batch_is_known = axis in leading
             self.batch = leading.index(axis) if self._batch_is_known else 0
 
-    def _protect(self, call: Call, in_place: bool) -> None:
-        written = [call.keywords.get("out"), call.args[0] if in_place and call.args else None]
-        if call.name in functions.EMBEDDINGS and call.keywords.get("max_norm") is not None:
-            written.append(call.argument(1, "weight"))
-        for tensor in tensors_in(written):
-            if isinstance(value := self._lookup(tensor), Constant) and value.view:
-                self._stand_ins.back_up(value.view.parameter)
-
     def _constant(self, name: str, result: Any, constants: list[tuple[Any, Constant]]) -> Constant:
         origins = frozenset().union(*(value.origins for _, value in constants))
         if not origins or name in functions.FRESH:
             return _PLAIN
         first, view = constants[0][0], constants[0][1].view
         if view and result.layout is torch.strided and (name in functions.MOVES or result is first):
-            whole = self._stand_ins.by_name[view.parameter]
+            whole = self._stand_ins.parameters[view.parameter]
             if result.untyped_storage().data_ptr() == whole.untyped_storage().data_ptr():
                 return Constant(origins, _view(view.parameter, result, whole))
             if name in functions.CASTS:
@@ -214,20 +221,21 @@ class Tracer(TorchFunctionMode):
         return Constant(origins)
 
     def __torch_function__(self, function: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
-        name, in_place = functions.name_of(function)
+        name = functions.name_of(function)
         keywords = kwargs or {}
         if self._is_paused or name in functions.PASSIVE:
             return function(*args, **keywords)
         tensors = list(tensors_in((args, keywords)))
-        if any(each.requires_grad and each.is_leaf and not self._lookup(each) for each in tensors):
+        if any(map(self._is_new, tensors)):
             args, keywords = map_tensors((args, keywords), self._stand_in)
             tensors = list(tensors_in((args, keywords)))
+        if name in functions.EXPOSING:  # what is written through its result passes no operator
+            args = (self._stand_ins.memory.writable(args[0]), *args[1:])
         call = Call(function, name, args, keywords)
         used = tensors[:1] if name in functions.TAKES_A_MODEL else tensors
         values = [(tensor, self.value_of(tensor)) for tensor in used]
         signals = {value: tensor for tensor, value in values if isinstance(value, Node)}
         constants = [(tensor, value) for tensor, value in values if isinstance(value, Constant)]
-        self._protect(call, in_place or bool(keywords.get("inplace")))
         are_indices = all(not node.shape and not node.is_continuous for node in signals)
         picks_a_part = name == "getitem" and constants and are_indices  # as of one expert's weights
         if not signals or name in functions.FRESH or picks_a_part:
@@ -274,7 +282,7 @@ class Tracer(TorchFunctionMode):
             gain = self._gains.get((self.modules[-1], name, tuple(result.shape)))
             result = result * gain if gain else result
         if role is Role.EMBEDDING and isinstance(result, torch.Tensor) and is_readable(result):
-            result = with_gradient_path(result)
+            result = self._stand_ins.with_gradient_path(result)
         main = nodes[0] if len(nodes) == 1 else max(nodes, key=lambda node: (node.is_continuous, len(node.shape)))
         for place, tensor in enumerate(tensors_in(call.args[0] if name == "setitem" else result)):
             if name in functions.CASTS and tensor is signals[main]:

@@ -1,0 +1,157 @@
+"""Running a user's code under a seed, so that the process is afterwards as it was, however the code ends.
+
+A `with` block isn't enough, since an interrupt can arrive inside its own entry or exit. So the state is recorded
+before the work and put back after it. PyTorch has no public way to read its modes or the compiler's stance, and its
+private names for them are kept to this file.
+"""
+
+import random
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
+from torch.utils._python_dispatch import TorchDispatchMode
+
+T = TypeVar("T")
+
+_TURN = threading.RLock()  # random states belong to the whole process, so threads take turns
+
+
+def _set_function_modes(modes: list[Any]) -> None:
+    while torch._C._len_torch_function_stack():
+        torch._C._pop_torch_function_stack()
+    for mode in modes:
+        torch._C._push_on_torch_function_stack(mode)
+
+
+class FunctionMode(TorchFunctionMode):
+    """A mode that sees each call of a PyTorch function inside its `with` block."""
+
+    def __exit__(self, *error: object) -> None:
+        """An interrupt may find the mode already taken off, and PyTorch would then raise an error in its place."""
+        modes = _get_current_function_mode_stack()
+        if self in modes:
+            del modes[-1 - modes[::-1].index(self)]
+            _set_function_modes(modes)
+
+
+class OperatorMode(TorchDispatchMode):
+    """A mode that sees each of PyTorch's operators, with its schema."""
+
+    supports_higher_order_operators = True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Nothing is compiled while the mode is on, and importing the compiler would take seconds."""
+        return False
+
+    def install(self) -> None:
+        """Put the mode on, until the enclosing `seeded` returns."""
+        torch._C._push_on_torch_dispatch_stack(self)
+
+
+def accelerators(model: Any) -> list[Any]:
+    devices = {each.device for each in (*model.parameters(), *model.buffers())}
+    return sorted((device for device in devices if device.type != "cpu"), key=str)
+
+
+def random_states(devices: list[Any]) -> list[Any]:
+    return [torch.get_rng_state(), *(torch.get_device_module(each).get_rng_state(each) for each in devices)]
+
+
+def _set_random_states(devices: list[Any], states: list[Any]) -> None:
+    torch.set_rng_state(states[0])
+    for device, state in zip(devices, states[1:], strict=True):
+        torch.get_device_module(device).set_rng_state(state, device)
+
+
+def _compiler() -> Any:
+    """Return the compiler's module, or None if it isn't loaded, in which case nothing is compiled."""
+    return sys.modules.get("torch._dynamo.eval_frame")
+
+
+def run_eagerly() -> None:
+    """Make compiled code run as it was written, until the enclosing `seeded` returns."""
+    if _compiler():
+        torch.compiler.set_stance("force_eager")
+
+
+@dataclass(frozen=True)
+class _State:
+    devices: list[Any]
+    torch_random: list[Any]
+    numpy_random: Any
+    python_random: Any
+    function_modes: list[Any]
+    operator_modes: int
+    has_gradients: bool
+    autocast: dict[str, bool]
+    stance: Any
+
+    @classmethod
+    def now(cls, devices: list[Any]) -> "_State":
+        return cls(
+            devices=devices,
+            torch_random=random_states(devices),
+            numpy_random=np.random.get_state(),
+            python_random=random.getstate(),
+            function_modes=_get_current_function_mode_stack(),
+            operator_modes=torch._C._len_torch_dispatch_stack(),
+            has_gradients=torch.is_grad_enabled(),
+            autocast={kind: torch.is_autocast_enabled(kind) for kind in ("cpu", *(each.type for each in devices))},
+            stance=_compiler() and _compiler()._stance,
+        )
+
+    def restore(self) -> None:
+        _set_function_modes(self.function_modes)
+        while torch._C._len_torch_dispatch_stack() > self.operator_modes:
+            torch._C._pop_torch_dispatch_stack(None)
+        torch.set_grad_enabled(self.has_gradients)
+        for kind, is_enabled in self.autocast.items():
+            torch.set_autocast_enabled(kind, is_enabled)
+        if self.stance:
+            _compiler()._stance = self.stance
+        _set_random_states(self.devices, self.torch_random)
+        np.random.set_state(self.numpy_random)
+        random.setstate(self.python_random)
+
+
+def _seed(seed: int, devices: list[Any]) -> None:
+    generators = [torch.Generator(device).manual_seed(seed) for device in ("cpu", *devices)]
+    _set_random_states(devices, [each.get_state() for each in generators])
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+
+
+def _finish_contexts(error: BaseException) -> None:
+    """Release any context manager that the error caught half way, which would otherwise finish at some later time."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if frame.f_code.co_name in ("__enter__", "__exit__"):
+            with suppress(RuntimeError):
+                frame.clear()
+
+
+def seeded(work: Callable[[], T], seed: int, devices: list[Any]) -> T:
+    """Do the work with Python, NumPy and PyTorch seeded, the last on the CPU and these devices alone."""
+    with _TURN:
+        before = _State.now(devices)
+        try:
+            try:
+                _seed(seed, devices)
+                with torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext():
+                    return work()
+            except BaseException as error:
+                _finish_contexts(error)
+                raise
+            finally:
+                before.restore()
+        except BaseException:  # it may have come while the state was being put back
+            before.restore()
+            raise
