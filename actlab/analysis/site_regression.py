@@ -6,11 +6,25 @@ from dataclasses import replace
 import numpy as np
 
 from actlab.analysis import regression
-from actlab.records.baselines import CHECKED, Change, KnownFinding, SiteColumns, StackBaseline
+from actlab.records.baselines import (
+    CHECKED,
+    PARAMETERS,
+    Baseline,
+    Change,
+    HeldColumn,
+    KnownFinding,
+    SiteColumns,
+    Snapshot,
+    StackBaseline,
+)
 from actlab.records.findings import FAULT, Finding
+from actlab.records.measurement import Columns
 from actlab.scaled import Scaled
 
 _NAMED = 3
+_FLIPPED = 0.1  # the share of a draw's bits that a small change to its values may flip
+_TELLING_BITS = 24  # fewer may agree by chance
+_DEVIATIONS = 6  # over 24 seeds, chance passes this many about once in 250,000 numbers
 
 
 def over_seeds(tables: Sequence[SiteColumns]) -> SiteColumns:
@@ -33,25 +47,79 @@ def _some(sites: Sequence[str]) -> str:
     return ", ".join(sites[:_NAMED]) + (f" and {len(sites) - _NAMED:,} more" if len(sites) > _NAMED else "")
 
 
+def _comings_and_goings(label: str, old: Sequence[str], always: Sequence[str], ever: set[str]) -> Iterator[Change]:
+    known = set(old)
+    if gone := [site for site in old if site not in ever]:
+        yield Change(label, f"no longer there: {_some(gone)}")
+    if added := [site for site in always if site not in known]:
+        yield Change(label, f"new: {_some(added)}")
+
+
 def site_changes(baseline: Mapping[str, StackBaseline], now: Mapping[str, SiteColumns]) -> Iterator[Change]:
     for label, table in now.items():
         old = baseline.get(label, StackBaseline(np.arange(0), {}))
         rows = {site: row for row, site in enumerate(old.sites)}
         shared = table.shared_with(old.sites)
-        if gone := sorted(rows.keys() - shared, key=rows.__getitem__):
-            yield Change(label, f"no longer there: {_some(gone)}")
-        if added := [site for site in table.sites if site not in rows]:
-            yield Change(label, f"new: {_some(added)}")
+        yield from _comings_and_goings(label, old.sites, table.sites, set(table.sites))
         if shared:
             yield from regression.moved(
                 label, old.only([rows[site] for site in shared]), regression.medians(table.at(shared))
             )
 
 
-def finding_changes(known: Sequence[KnownFinding], now: Sequence[Finding]) -> Iterator[Change]:
+def _is_same_draw(old: str, new: str) -> bool:
+    return len(old) == len(new) and sum(a != b for a, b in zip(old, new, strict=True)) <= _FLIPPED * len(old)
+
+
+def other_draws(old: Mapping[str, str], new: Mapping[str, str]) -> frozenset[str]:
+    """Return the names that both have, with different draws."""
+    return frozenset(name for name in old.keys() & new.keys() if not _is_same_draw(old[name], new[name]))
+
+
+def is_one_of(old: Baseline, now: Snapshot, population: Sequence[Snapshot]) -> bool:
+    """Return whether the baseline could be of the population's model: built alike, and differing in what is drawn."""
+    drawn = frozenset().union(*(other_draws(now.draws, each.draws) for each in population))
+    for name in old.structure.keys() | now.structure.keys():
+        counts = [each.structure.get(name, 0) for each in (now, *population)]
+        room = max(counts) - min(counts)  # a mixture of experts makes more calls under some draws
+        if not min(counts) - room <= old.structure.get(name, 0) <= max(counts) + room:
+            return False
+    return other_draws(old.draws, now.draws) <= drawn
+
+
+def _held_by_spread(old: StackBaseline, population: Columns) -> StackBaseline:
+    centre, columns = regression.medians(population), {}
+    for name, held in old.columns.items():
+        gaps = np.minimum(regression.distance(name, centre, population), 1e100)
+        spread = _DEVIATIONS * np.sqrt((gaps * gaps).mean(axis=0))
+        columns[name] = HeldColumn(held.values, np.maximum(spread, held.tolerance), spread > held.tolerance)
+    return replace(old, columns=columns)
+
+
+def changes_beyond_spread(old: Baseline, now: Snapshot, population: Sequence[Snapshot]) -> Iterator[Change]:
+    """Yield what other draws can't explain. A parameter that has the baseline's own draws is still held tightly."""
+    differing = other_draws(old.draws, now.draws)
+    same = {name for name, bits in old.draws.items() if len(bits) >= _TELLING_BITS} - differing
+    for label, held in old.stacks.items():
+        tables = [each.tables[label] for each in (now, *population)]
+        table, rows = over_seeds(tables), {site: row for row, site in enumerate(held.sites)}
+        yield from _comings_and_goings(label, held.sites, table.sites, {site for each in tables for site in each.sites})
+        tight = same if label == PARAMETERS else set()
+        if sites := table.shared_with(rows.keys() & tight):
+            after = regression.medians(now.tables[label].at(sites))
+            yield from regression.moved(label, held.only([rows[site] for site in sites]), after)
+        if sites := table.shared_with(rows.keys() - tight):
+            loose = _held_by_spread(held.only([rows[site] for site in sites]), table.at(sites))
+            yield from regression.moved(label, loose, regression.medians(table.at(sites)))
+
+
+def finding_changes(known: Sequence[KnownFinding], now: Sequence[Finding], at_any_site: bool) -> Iterator[Change]:
     """A finding that has gone, or has eased from a fault to a warning, is no failure."""
     for finding in now:
-        if not {(finding.kind, finding.site, severity) for severity in (finding.severity, FAULT)} & set(known):
+        if not any(
+            kind == finding.kind and severity in (finding.severity, FAULT) and (at_any_site or site == finding.site)
+            for kind, site, severity in known
+        ):
             yield Change(
                 f"new {finding.severity}", f"{finding.kind} at {finding.site}. {finding.evidence}", is_finding=True
             )

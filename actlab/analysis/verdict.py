@@ -26,7 +26,7 @@ def _worst_symptoms(measurement: Measurement) -> dict[Rule, Symptom]:
     for rule in RULES:
         if any(other.kind in rule.moot_after and each.severity == FAULT for other, each in seen.items()):
             continue
-        if symptoms := [symptom for test in rule.tests for symptom in test(measurement)]:
+        if symptoms := [symptom for test, judged in rule.tests(measurement) for symptom in test(judged)]:
             seen[rule] = max(symptoms, key=lambda symptom: symptom.severity == FAULT)
     return seen
 

@@ -24,7 +24,7 @@ Shape = Annotated[
     str | None, typer.Option("--input", metavar="N,N...", help="For a model, make up inputs of this shape.")
 ]
 Emit = Annotated[str | None, typer.Option(metavar="torch", help="Print only PyTorch code for the answer.")]
-EmitTo = Annotated[str | None, typer.Option(metavar="FILE", help="Write that code to this file.")]
+EmitTo = Annotated[str | None, typer.Option(metavar="FILE", help="Write that code to this file, or - to print it.")]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run a sweep on this Dask cluster.")]
 
 
@@ -91,6 +91,9 @@ def check(
     options: Options,
     baselines: Annotated[str, typer.Option(metavar="DIR", help="Where baselines are kept.")] = "results/baselines",
     update: Annotated[bool, typer.Option("--update", help="Accept the present numbers as the baseline.")] = False,
+    accept: Annotated[
+        list[str] | None, typer.Option(metavar="KIND", help="With --update, accept this kind of fault in a model.")
+    ] = None,
     no_baseline: Annotated[bool, typer.Option("--no-baseline", help="Check only the expect list.")] = False,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")] = False,
     no_plots: Annotated[bool, typer.Option("--no-plots", hidden=True)] = False,
@@ -111,7 +114,7 @@ def check(
 
     with progress_bar() as progress, redirect_stdout(sys.stderr):  # a model's own prints stay out of the outcome
         settings: dict[str, Any] = {"workers": options.workers, "progress": progress, **options.keys}
-        settings |= {"input": shape} if shape else {}
+        settings |= {"accept": accept or ()} | ({"input": shape} if shape else {})
         result = actlab.check(*configs, baselines=baselines, update=update, no_baseline=no_baseline, **settings)
     if options.json:
         print_json(result.to_dict())
@@ -243,8 +246,22 @@ def probe(
 
 @app.command()
 @with_flags("name", "seed", *_OUTPUT[:-1])
-def fix(model: Model, options: Options, shape: Shape = None, emit: Emit = None, emit_to: EmitTo = None) -> None:
+def fix(
+    model: Model,
+    options: Options,
+    shape: Shape = None,
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A module, parameter or pattern that must not be edited.")
+    ] = None,
+    reset: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="The same, for trained weights that may be replaced.")
+    ] = None,
+    emit: Emit = None,
+    emit_to: EmitTo = None,
+) -> None:
     """Find initial values under which a PyTorch model trains.
+
+    Weights that have learned are kept.
 
     \b
     Examples:
@@ -253,4 +270,4 @@ def fix(model: Model, options: Options, shape: Shape = None, emit: Emit = None, 
     """
     from actlab.cli.delivery import deliver_repair
 
-    deliver_repair(model, shape, options, emit, emit_to)
+    deliver_repair(model, shape, keep, reset, options, emit, emit_to)

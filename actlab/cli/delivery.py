@@ -1,9 +1,10 @@
 """What the commands share: refuse a bad destination, do the work, save it, and say so."""
 
 import json
+import os
 import sys
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,10 +19,13 @@ from actlab.errors import ActlabError, located
 from actlab.pipeline.resources import Resources, worker_count
 from actlab.pipeline.results import Repair, Result, Saved, TuningResult, figure_format
 from actlab.pipeline.sweep_runs import journal_for
-from actlab.storage.folder import check_destination, replace_file
+from actlab.storage.code_files import check_writable, is_same_file, write_code
+from actlab.storage.folder import check_destination
 
 if TYPE_CHECKING:
     from actlab.commands.show import Gallery
+
+_RESULT_SUFFIXES = (".csv", ".html", ".json", ".pdf", ".png", ".svg", ".yaml")
 
 
 def destination(name: str, options: Options) -> Path:
@@ -98,8 +102,40 @@ def deliver_probe(model: str, shape: str | None, watch: list[str] | None, option
     _deliver(result, folder, options)
 
 
+def _refuse_source(file: Path, sources: Iterable[str | None]) -> None:
+    if any(source and is_same_file(file, source) for source in sources):
+        raise ActlabError(f"can't write {file}: the model comes from that file. Name another, such as initial.py.")
+
+
+def _refuse_imported(file: Path) -> None:
+    """Refuse a module that has been imported, unless it is earlier emitted code, which a model may well use."""
+    if file.is_file() and not file.read_bytes().startswith(b'"""Written by `actlab'):
+        _refuse_source(file, (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())))
+
+
+def _code_file(text: str | None, folder: Path | None) -> Path | None:
+    """Return the file that the code goes to, or None for standard output."""
+    if text is None or text == "-" or is_same_file(file := Path(text).expanduser(), 1):
+        return None
+    check_writable(file)
+    if folder and (real := Path(os.path.realpath(folder))).is_relative_to(os.path.realpath(file)):
+        raise ActlabError(f"can't write {file}: --out makes a folder there")
+    if folder and Path(os.path.realpath(file)).parent == real and file.suffix in _RESULT_SUFFIXES:
+        raise ActlabError(f"can't write {file}: files of that kind in --out are the result's own. End it in .py.")
+    return file
+
+
+def _holds(file: Path, code: str) -> bool:
+    return file.is_file() and file.read_bytes() == code.encode()
+
+
 def _emit(
-    name: str, find: Callable[[], TuningResult | Repair], options: Options, emit: str | None, file: str | None
+    name: str,
+    find: Callable[[], TuningResult | Repair],
+    options: Options,
+    emit: str | None,
+    emit_to: str | None,
+    source: str | None = None,
 ) -> None:
     """Print the answer's code, or write it to a file. A folder is written only with --out."""
     with located("emit"):
@@ -107,29 +143,46 @@ def _emit(
         if options.json:
             raise ActlabError("--emit prints only code, so it can't go with --json")
     folder = options.out and destination(name, options)
+    if file := _code_file(emit_to, folder):
+        _refuse_source(file, [source])
     result = find()
+    code = result.to_torch()
     if file:
-        kept = replace_file(Path(file), result.to_torch().encode())
-        print(f"Wrote {file}" + (f", and kept what was there as {kept}" if kept else ""), file=sys.stderr)
-    else:
-        print(result.to_torch(), end="")
-    if isinstance(result, Repair) and (result.findings or not result.edits):
-        print(result.after if result.findings else sentences.comparison(result), file=sys.stderr)
-    if folder:
-        announce(_save(result, folder, options))
+        _refuse_imported(file)
+    try:
+        if folder:  # first, since it replaces the folder that the file may lie in
+            if file and file.parent == folder and not file.is_symlink() and _holds(file, code):
+                file.unlink()  # it is about to be written again, and is no reason to keep the earlier result
+            announce(_save(result, folder, options))
+    finally:
+        if file:
+            kept = write_code(file, code.encode())
+            print(f"Wrote {emit_to}" + (f", and kept what was there as {kept}" if kept else ""), file=sys.stderr)
+        else:
+            print(code, end="")
+    if isinstance(result, Repair):
+        print(sentences.repair_summary(result), file=sys.stderr)
 
 
 def deliver_tuning(stacks: list[Any], options: Options, emit: str | None, file: str | None) -> None:
     from actlab.commands.tune import run_tuning, tuning_config
 
     config = tuning_config(stacks, options.keys)
-    if emit or file:
+    if emit or file is not None:
         _emit(config.name, lambda: run_tuning(config, Resources(worker_count(options.workers))), options, emit, file)
     else:
         carry_out(config, options, experiment=run_tuning)
 
 
-def deliver_repair(model: str, shape: str | None, options: Options, emit: str | None, file: str | None) -> None:
+def deliver_repair(
+    model: str,
+    shape: str | None,
+    keep: list[str] | None,
+    reset: list[str] | None,
+    options: Options,
+    emit: str | None,
+    file: str | None,
+) -> None:
     from actlab.commands.fix import run_fix
     from actlab.pipeline.models import model_request
 
@@ -138,10 +191,10 @@ def deliver_repair(model: str, shape: str | None, options: Options, emit: str | 
 
     def find() -> Repair:
         with redirect_stdout(sys.stderr):
-            return run_fix(request)
+            return run_fix(request, keep, reset)
 
-    if emit or file:
-        _emit(name, find, options, emit, file)
+    if emit or file is not None:
+        _emit(name, find, options, emit, file, request.file)
     else:
         folder = destination(name, options)
         _deliver(find(), folder, options)

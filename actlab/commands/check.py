@@ -10,12 +10,13 @@ from typing import Any
 
 from actlab.analysis import regression
 from actlab.analysis.expectations import unmet
+from actlab.analysis.rules import KINDS
 from actlab.config.keys import StackKeys
 from actlab.config.model import Config, Source, file_name, load_config, map_data_paths
 from actlab.config.writer import shell_line
 from actlab.display import check_outcomes
-from actlab.errors import ActlabError
-from actlab.pipeline.models import is_model, model_request
+from actlab.errors import ActlabError, located, unknown
+from actlab.pipeline.models import baseline_name, is_model, model_request
 from actlab.pipeline.preparation import Prepared, build, request_of, tune_stacks
 from actlab.pipeline.provenance import data_checksums, versions
 from actlab.pipeline.resources import Resources, worker_count
@@ -184,6 +185,7 @@ class _Reader:
     resources: Resources
     keys: dict[str, Any]
     model_keys: dict[str, Any]
+    accepted: frozenset[str]  # the kinds of fault that a model may have
     subjects: dict[str, _Subject] = field(default_factory=dict)
 
     def _add(self, name: str, origin: str, keys: Mapping[str, Any], check: Callable[..., Any]) -> None:
@@ -207,11 +209,24 @@ class _Reader:
         if foreign := self.keys.keys() - set(_MODEL_KEYS):
             raise ActlabError(f"{min(foreign)}: a model's check takes only input, {', '.join(_MODEL_KEYS)}")
         given = self.model_keys
-        request = model_request(model, given.get("inputs"), given.get("loss"), given.get("input"), self.keys)
+        keys = self.keys | {
+            "name": self.keys.get("name") or baseline_name(model[0] if isinstance(model, tuple) else model)
+        }
+        request = model_request(model, given.get("inputs"), given.get("loss"), given.get("input"), keys)
         from actlab.pipeline.model_checks import check_model
 
         flags = self.keys | ({"input": ",".join(map(str, request.shape))} if request.shape else {})
-        self._add(str(request.keys.name), model if isinstance(model, str) else "", flags, partial(check_model, request))
+        check = partial(check_model, request, self.accepted)
+        self._add(str(request.keys.name), model if isinstance(model, str) else "", flags, check)
+
+
+def _accepted_kinds(accept: str | Sequence[str]) -> frozenset[str]:
+    texts = [accept] if isinstance(accept, str) else accept
+    kinds = frozenset(kind.strip() for text in texts for kind in str(text).split(","))
+    if strange := kinds - set(KINDS):
+        with located("accept"):
+            raise unknown("finding", min(strange), KINDS)
+    return kinds
 
 
 def check(
@@ -219,6 +234,7 @@ def check(
     baselines: PathLike = DEFAULT_BASELINES,
     update: bool = False,
     no_baseline: bool = False,
+    accept: str | Sequence[str] = (),
     workers: int | None = None,
     progress: Progress | None = None,
     **keys: Any,
@@ -226,7 +242,11 @@ def check(
     """Check configs (files, folders or mappings) and models. Only `update` writes baselines, and only if all passes.
 
     A model is given as to `probe`, with `inputs`, `input` and `loss` as keywords, or as a tuple (model, inputs).
+    `update` accepts its warnings, and of its faults only the kinds in `accept`.
     """
+    accepted = _accepted_kinds(accept)
+    if accepted and not (update or no_baseline):
+        raise ActlabError("--accept records a fault in the baseline, so it goes with --update")
     if update and no_baseline:
         raise ActlabError("--update writes a baseline, so it can't go with --no-baseline")
     folder, resources = None if no_baseline else Path(baselines), Resources(worker_count(workers), progress)
@@ -240,7 +260,7 @@ def check(
         and not (is_model(sources[1]) or isinstance(sources[1], str | os.PathLike))
     ):
         sources = [tuple(sources)]  # check(model, inputs), as for probe
-    reader = _Reader(folder, update, resources, keys, model_keys)
+    reader = _Reader(folder, update, resources, keys, model_keys, accepted)
     for source in _expand(sources):
         (reader.add_model if is_model(source) else reader.add_config)(source)
     if not reader.subjects:

@@ -12,24 +12,26 @@ _ADVICE = {rule.kind: rule.advice for rule in RULES}
 _BEYOND_VALUES = "No initial values that were tried cure this. "
 
 
-def _with_words(after: ProbeResult) -> ProbeResult:
+def _with_words(after: ProbeResult, cause_in_code: str | None) -> ProbeResult:
     """What `fix` left is for the user to change, so it no longer points to `fix`."""
     (stack,) = after.stacks
     findings = (
-        replace(each, next=_BEYOND_VALUES + _ADVICE[each.kind]) if each.has_command else each for each in stack.findings
+        replace(each, next=cause_in_code or _BEYOND_VALUES + _ADVICE[each.kind]) if each.has_command else each
+        for each in stack.findings
     )
     return replace(after, stacks=(replace(stack, findings=tuple(findings)),))
 
 
-def run_fix(request: ModelRequest) -> Repair:
+def run_fix(request: ModelRequest, keep: Any = None, reset: Any = None) -> Repair:
     from actlab.pipeline.repair_search import RepairSearch
-    from actlab.pytorch.subjects import parameter_shapes
+    from actlab.pytorch.subjects import named_parameters, parameter_shapes
 
     with request.blame():
         subject = next(request.subjects(may_copy=False))
-        search = RepairSearch(subject, request)
+        kept, freed = named_parameters(subject.model, keep, "keep"), named_parameters(subject.model, reset, "reset")
+        search = RepairSearch(subject, request, kept, freed)
         best = search.best()
-    before, after = search.before.result, _with_words(best.result)
+    before, after = search.before.result, _with_words(best.result, search.cause_in_code)
     return Repair(
         name=f"fix-{before.name}",
         config=before.config,
@@ -37,9 +39,12 @@ def run_fix(request: ModelRequest) -> Repair:
         versions=before.versions,
         fingerprint=f"{before.fingerprint}-{after.fingerprint}",
         stacks=(replace(before.stacks[0], label="before"), replace(after.stacks[0], label="after")),
+        private_paths=before.private_paths,
         at_layers=before.at_layers,
         edits=list(best.plan.edits.values()),
         unhandled=list(best.plan.unhandled),
+        loss_before=search.before.examination.shown.run.loss_value,
+        loss_after=best.examination.shown.run.loss_value,
         shapes=parameter_shapes(subject.model),
         parameter_tables={"before": before.parameters, "after": after.parameters},
     )
@@ -50,12 +55,15 @@ def fix(
     inputs: Any = None,
     *,
     loss: Callable[[Any], Any] | None = None,
+    keep: Any = None,
+    reset: Any = None,
     input: Sequence[int] | str | None = None,
     seed: int = 0,
     name: str | None = None,
 ) -> Repair:
     """Find initial values that clear a model's findings. The model isn't touched: `repair.apply(model)` does that.
 
-    The arguments are `probe`'s.
+    Weights that have learned, or may have, are kept. `keep` names more that must not be edited, and `reset` names
+    trained ones that may be: modules or parameters, by name, glob pattern or class. The other arguments are `probe`'s.
     """
-    return run_fix(model_request(model, inputs, loss, input, {"name": name, "seed": seed}))
+    return run_fix(model_request(model, inputs, loss, input, {"name": name, "seed": seed}), keep, reset)

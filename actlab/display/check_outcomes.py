@@ -18,7 +18,7 @@ _MAX_LISTED = 5
 
 
 def headline(check: ConfigCheck) -> str:
-    parts = []
+    parts = [f"{plural(len(check.faults), 'fault')} not accepted"] if check.faults else []
     if check.missing:
         parts.append(f"there is no baseline at {check.baseline}")
     elif check.changes:
@@ -26,6 +26,10 @@ def headline(check: ConfigCheck) -> str:
         parts += [plural(new, "new finding")] if (new := sum(change.is_finding for change in check.changes)) else []
         parts += [f"{moved:,} of {plural(check.numbers, 'number')} moved"] if moved else []
         parts = parts or ["the network or its data has changed"]
+        parts += ["other random draws were allowed for"] if check.redraws else []
+    elif check.redraws:
+        held = f"{check.numbers:,} numbers were held to their spread over {check.redraws} seeds"
+        parts.append(f"the random draws aren't the baseline's, so {held}")
     elif check.updated:
         parts.append(f"wrote {check.baseline}")
     elif check.withheld:
@@ -56,6 +60,7 @@ def details(check: ConfigCheck) -> Iterator[tuple[int, str]]:
     for change in check.changes:
         if not change.is_finding:
             by_stack.setdefault(change.stack, []).append(change)
+    yield from ((0, f"new fault: {each.kind} at {each.site}. {each.evidence}") for each in check.faults)
     yield from ((0, f"{each.stack}: {each.summary}") for each in check.changes if each.is_finding)
     stacks, more = _capped(list(by_stack.values()))
     for changes in stacks:
@@ -73,8 +78,14 @@ def details(check: ConfigCheck) -> Iterator[tuple[int, str]]:
         yield from ((1, line) for line in (*differences, *more))
 
 
-def needs_accepting(check: ConfigCheck) -> bool:
-    return bool(check.changes or check.missing)
+def accepting(check: ConfigCheck) -> str | None:
+    """Return the way to accept what has changed, if anything has."""
+    if not (check.baseline and (check.changes or check.missing or check.faults)):
+        return None
+    kinds = [each.kind for each in check.faults]
+    if check.accept.startswith("actlab "):
+        return check.accept + "".join(f" --accept {kind}" for kind in kinds)
+    return f"{check.accept}, accept={kinds}" if kinds else check.accept
 
 
 def to_text(checks: Sequence[ConfigCheck]) -> str:
@@ -82,7 +93,7 @@ def to_text(checks: Sequence[ConfigCheck]) -> str:
     for check in checks:
         lines.append(f"{'PASS' if check.passed else 'FAIL'} {check.name}: {headline(check)}")
         lines += ["  " * (depth + 1) + line for depth, line in details(check)]
-        lines += [f"  To accept: {check.accept}"] if needs_accepting(check) else []
+        lines += [f"  To accept: {command}"] if (command := accepting(check)) else []
     return "\n".join(lines)
 
 
@@ -92,8 +103,8 @@ def show_checks(screen: "Screen", checks: Sequence[ConfigCheck]) -> None:
         screen.paragraph(mark, " ", (check.name, "bold"), f": {headline(check)}", hang=5)
         for depth, line in details(check):
             screen.paragraph(line, indent=2 * (depth + 1), hang=2)
-        if needs_accepting(check):
-            screen.line("  To accept: ", (check.accept, "cyan"))
+        if command := accepting(check):
+            screen.line("  To accept: ", (command, "cyan"))
 
 
 def _escape(text: str) -> str:
@@ -116,7 +127,7 @@ def to_markdown(checks: Sequence[ConfigCheck]) -> str:
         if not check.passed:
             lines += ["", f"### {_escape(check.name)}", ""]
             lines += [f"{'  ' * depth}- {_escape(line)}" for depth, line in details(check)]
-            lines += ["", "To accept:", "", f"    {check.accept}"] if needs_accepting(check) else []
+            lines += ["", "To accept:", "", f"    {command}"] if (command := accepting(check)) else []
     return "\n".join(lines) + "\n"
 
 
@@ -131,7 +142,8 @@ def _plain(value: Any) -> Any:
 
 def to_json(checks: Sequence[ConfigCheck]) -> dict[str, Any]:
     configs = [
-        {"passed": check.passed, **_plain(asdict(check)), "baseline": check.baseline and str(check.baseline)}
+        {"passed": check.passed, **_plain(asdict(check))}
+        | {"baseline": check.baseline and str(check.baseline), "accept": accepting(check) or check.accept}
         for check in checks
     ]
     return {"passed": all(check.passed for check in checks), "configs": configs}

@@ -67,7 +67,7 @@ def _tables(record: Record) -> dict[str, list[list[str]]]:
     if isinstance(record, RepairRecord) and record.edits:
         edits = [
             ["parameter", "change", "reason"],
-            *([each.parameter, each.change, each.reason] for each in record.edits),
+            *([", ".join(each.tensors), each.change, each.reason] for each in record.edits),
         ]
         return {"Edits": edits, **{stack.label: _layer_table(record, stack) for stack in record.stacks}}
     if isinstance(record, RunRecord):

@@ -169,10 +169,16 @@ def _model_lead(model: StackResult) -> str:
 
 
 def _repair_lead(record: RepairRecord) -> str:
-    if record.edits:
-        edits = plural(len(record.edits), "edit")
-        return f"With {edits} of its initial values, the model is {verdict_word(record.stacks[-1])}."
-    return "No edit helps: the change lies in the code." if record.findings else "The model needs no edit."
+    if not record.edits:
+        return "There is no edit to offer." if record.findings else "The model needs no edit."
+    edited = plural(len(record.edited_shapes), "tensor")
+    lead = f"With edits to {edited}, the model is {verdict_word(record.stacks[-1])}."
+    if record.loss_before is None or record.loss_after is None:
+        return lead
+    before, after = (
+        "NaN" if math.isnan(each) else format_number(each) for each in (record.loss_before, record.loss_after)
+    )
+    return f"{lead} Its loss goes from {before} to {after}."
 
 
 def comparison(record: Record) -> str:
@@ -205,13 +211,13 @@ def training_outcome(training: Training) -> str:
 
 
 def edit_summary(edits: Sequence[Edit]) -> list[str]:
-    """A sentence for each kind of edit."""
-    groups: dict[tuple[str, str], list[Edit]] = {}
+    """Return a paragraph for each reason, which names every tensor that is edited for it."""
+    groups: dict[str, dict[str, list[str]]] = {}
     for edit in edits:
-        groups.setdefault((edit.reason, edit.action), []).append(edit)
+        groups.setdefault(edit.reason, {}).setdefault(edit.change, []).extend(edit.tensors)
     return [
-        f"{first.parameter}: {first.change}{f', and {len(others):,} more likewise' if others else ''}. {first.reason}"
-        for first, *others in groups.values()
+        " ".join([*(f"{listing(list(dict.fromkeys(names)))}: {change}." for change, names in changes.items()), reason])
+        for reason, changes in groups.items()
     ]
 
 
@@ -227,16 +233,43 @@ def conclusions(record: Record) -> list[str]:
     return []
 
 
+def _wrapped(text: str, lead: str = "") -> str:
+    return textwrap.fill(
+        text, 79, initial_indent=lead, subsequent_indent=" " * len(lead), break_on_hyphens=False, break_long_words=False
+    )
+
+
+def _finding_lines(stack: StackResult) -> list[str]:
+    lines = [f"{stack.label}: {verdict(stack)}"]
+    for run in by_next_step(stack.findings):
+        lines += [_wrapped(f"{each.severity}: {each.kind} {place(each)}. {each.evidence}", "  - ") for each in run]
+        lines.append(f"  Try: {run[0].next}" if run[0].has_command else _wrapped(run[0].next, "  Next: "))
+    return lines
+
+
+def repair_summary(record: RepairRecord) -> str:
+    """Return the edits as plain text, with the findings that they leave."""
+    left = _finding_lines(record.stacks[-1]) if record.findings else []
+    return "\n".join([*left, _wrapped(_repair_lead(record)), *(_wrapped(each, "  - ") for each in conclusions(record))])
+
+
 def summary(record: Record) -> str:
     """The verdicts and findings as plain text."""
-
-    def wrapped(text: str, lead: str) -> str:
-        return textwrap.fill(text, 79, initial_indent=lead, subsequent_indent=" " * len(lead), break_on_hyphens=False)
-
+    if isinstance(record, RepairRecord):
+        before = _finding_lines(record.stacks[0]) if record.edits or not record.findings else []
+        return "\n".join([*before, repair_summary(record)])
     lines = [] if record.stacks else [f"{record.name}: {comparison(record)}"]
     for stack in record.stacks:
-        lines.append(f"{stack.label}: {verdict(stack)}")
-        for run in by_next_step(stack.findings):
-            lines += [wrapped(f"{each.severity}: {each.kind} {place(each)}. {each.evidence}", "  - ") for each in run]
-            lines.append(f"  Try: {run[0].next}" if run[0].has_command else wrapped(run[0].next, "  Next: "))
-    return "\n".join([*lines, *(wrapped(sentence, "") for sentence in (*conclusions(record), *record.notes))])
+        lines += _finding_lines(stack)
+        lines += [_wrapped(note, "  ") for note in stack.notes if isinstance(record, ProbeRecord)]
+    return "\n".join([*lines, *map(_wrapped, (*conclusions(record), *record.notes))])
+
+
+def one_line(record: Record) -> str:
+    """Return the verdict and findings in few enough letters for pytest to show them whole."""
+    if not record.stacks:
+        return ", ".join(record.labels)
+    is_model = isinstance(record, ProbeRecord | RepairRecord)
+    named = verdict(record.stacks[-1]) if is_model else f"{', '.join(record.labels)}: {VERDICTS[record.healthy]}"
+    findings = "; ".join(f"{each.kind} {place(each)}" for each in record.findings)
+    return f"{named}: {findings}. {record.findings[0].evidence}" if findings else named

@@ -1,35 +1,43 @@
 """A model against its baseline: every site's numbers, every parameter's size, and its findings."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from actlab.analysis import regression
-from actlab.analysis.site_regression import finding_changes, hold_sites, over_seeds, site_changes
+from actlab.analysis.site_regression import (
+    changes_beyond_spread,
+    finding_changes,
+    hold_sites,
+    is_one_of,
+    other_draws,
+    over_seeds,
+    site_changes,
+)
 from actlab.pipeline.model_runs import examine_seeds, probe_result
 from actlab.pipeline.models import ModelRequest
 from actlab.pipeline.provenance import versions
 from actlab.pytorch import fingerprints
 from actlab.pytorch.examination import Examination
-from actlab.pytorch.passes import run_pass
-from actlab.records.baselines import Baseline, ConfigCheck, SiteColumns, StackBaseline
+from actlab.pytorch.learning import what_has_learned
+from actlab.pytorch.passes import Pass, Setup, run_pass
+from actlab.pytorch.redraws import resampled
+from actlab.records.baselines import PARAMETERS, SITES, Baseline, ConfigCheck, SiteColumns, Snapshot, StackBaseline
 from actlab.records.findings import FAULT
 
-SITES, PARAMETERS = "sites", "parameters"
 _NUDGES = 3
+_REDRAWS = 24
 _FLOOR = 1e-4  # float32's own rounding, and that of other processors' random numbers, stay well under this
 
 
-def _tables(examinations: Sequence[Examination]) -> dict[str, SiteColumns]:
-    return {
-        PARAMETERS: over_seeds([fingerprints.parameter_columns(each.facts.parameters) for each in examinations]),
-        SITES: over_seeds([fingerprints.site_columns(each.shown.run) for each in examinations]),
-    }
+def _over_seeds(examinations: Sequence[Examination]) -> Snapshot:
+    """Return the numbers of every seed, with the draws of the first."""
+    snapshots = [fingerprints.snapshot(each.shown.run) for each in examinations]
+    tables = {label: over_seeds([each.tables[label] for each in snapshots]) for label in (PARAMETERS, SITES)}
+    return replace(snapshots[0], tables=tables)
 
 
-def _hold(
-    request: ModelRequest, examinations: Sequence[Examination], tables: Mapping[str, SiteColumns]
-) -> dict[str, StackBaseline]:
+def _hold(request: ModelRequest, examinations: Sequence[Examination], now: Snapshot) -> dict[str, StackBaseline]:
     """Find how reproducible each number is, by running again with rounding errors added to the parameters."""
     nudged: list[list[SiteColumns]] = [[] for _ in range(_NUDGES)]
     for subject, examination in zip(request.subjects(), examinations, strict=True):
@@ -37,32 +45,66 @@ def _hold(
             setup = replace(examination.shown.run.setup, values=fingerprints.nudged_values(subject.model, nudge))
             runs.append(fingerprints.site_columns(run_pass(subject, setup)))
     return {
-        PARAMETERS: hold_sites(tables[PARAMETERS], [tables[PARAMETERS]], _FLOOR),
-        SITES: hold_sites(tables[SITES], [over_seeds(runs) for runs in nudged], _FLOOR),
+        PARAMETERS: hold_sites(now.tables[PARAMETERS], [now.tables[PARAMETERS]], _FLOOR),
+        SITES: hold_sites(now.tables[SITES], [over_seeds(runs) for runs in nudged], _FLOOR),
     }
 
 
+def _redrawn(request: ModelRequest, run: Pass, differing: frozenset[str]) -> Iterator[Snapshot]:
+    """Yield the model under other draws. With no function to make them, what differs is drawn from its own values."""
+    setup = Setup(run.setup.gradients, dtype=run.setup.dtype)
+    made = None if request.has_builder else next(request.subjects())
+    if made:
+        differing -= what_has_learned(run, made.model).kept
+    for seed in range(request.keys.seed + 1, request.keys.seed + 1 + _REDRAWS):
+        subject, values = resampled(made, differing, seed) if made else (request.rebuilt(seed), {})
+        assert subject
+        yield fingerprints.snapshot(run_pass(subject, replace(setup, values=values)))
+
+
+def _population(request: ModelRequest, run: Pass, old: Baseline, now: Snapshot) -> list[Snapshot]:
+    """Return the model under many draws, if the baseline holds other draws of this same model, and else nothing."""
+    if not (differing := other_draws(old.draws, now.draws)):
+        return []
+    population = []
+    with request.blame():
+        for snapshot in _redrawn(request, run, differing):
+            population.append(snapshot)
+            if len(population) == 1 and not other_draws(now.draws, snapshot.draws):  # nothing in it is drawn
+                return []
+    return population if is_one_of(old, now, population) else []
+
+
 def check_model(
-    request: ModelRequest, path: Path | None, old: Baseline | None, update: bool, accept: str
+    request: ModelRequest, accepted: frozenset[str], path: Path | None, old: Baseline | None, update: bool, accept: str
 ) -> tuple[ConfigCheck, Baseline | None]:
-    """The outcome, and the baseline to write, if there is one."""
+    """The outcome, and the baseline to write, if there is one. `accepted` are the kinds of fault to let pass."""
     with request.blame():
         examinations = examine_seeds(request)
-    result, tables = probe_result(examinations, request), _tables(examinations)
+    result, now = probe_result(examinations, request), _over_seeds(examinations)
     findings = tuple((each.kind, each.site, each.severity) for each in result.findings)
+    accepted |= {kind for kind, _, severity in (old.findings if old else ()) if severity == FAULT}
+    faults = tuple(each for each in result.findings if each.severity == FAULT and each.kind not in accepted)
     outcome = ConfigCheck(
         result.name, path, accept, 0, (), findings=tuple(f"{kind} ({severity})" for kind, _, severity in findings)
     )
+    if faults and (update or not old):
+        return replace(outcome, faults=faults, missing=path is not None and not update), None
     if path is None:
-        faults = (f"{each.kind} at {each.site}. {each.evidence}" for each in result.findings if each.severity == FAULT)
-        return replace(outcome, unmet=tuple(faults), expectations=1), None
+        return outcome, None
     if old:
-        changes = (*finding_changes(old.findings, result.findings), *site_changes(old.stacks, tables))
+        population = [] if update else _population(request, examinations[0].shown.run, old, now)
+        moved = changes_beyond_spread(old, now, population) if population else site_changes(old.stacks, now.tables)
+        others = [each for each in result.findings if each not in faults]
+        changes = (*finding_changes(old.findings, others, at_any_site=bool(population)), *moved)
         differences = regression.differences(old.config, result.config)
-        if not update or not (changes or differences or old.findings != findings):
+        is_outdated = changes or differences or old.findings != findings or old.draws != now.draws
+        if not (update and is_outdated):
             differences += regression.differences(old.versions, versions())
-            return replace(outcome, numbers=old.count()[0], changes=changes, differences=tuple(differences)), None
+            outcome = replace(outcome, numbers=old.count()[0], redraws=len(population), faults=faults)
+            return replace(outcome, changes=changes, differences=tuple(differences)), None
     if not update:
         return replace(outcome, missing=True), None
     with request.blame():
-        return outcome, Baseline(result.config, versions(), _hold(request, examinations, tables), findings)
+        held = _hold(request, examinations, now)
+    return outcome, Baseline(result.config, versions(), held, findings, draws=now.draws, structure=now.structure)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from actlab.analysis.rules.models import some_of
 from actlab.analysis.rules.rule import Rule, Symptom
 from actlab.analysis.verdict import Cure, judge
 from actlab.config.keys import RunKeys
@@ -18,6 +19,7 @@ from actlab.pipeline.models import ModelRequest
 from actlab.pipeline.provenance import versions
 from actlab.pipeline.results import ProbeResult
 from actlab.pytorch.examination import Examination, examine
+from actlab.pytorch.learning import what_has_learned
 from actlab.pytorch.passes import Setup
 from actlab.pytorch.plans import Plan
 from actlab.pytorch.profiles import histograms
@@ -25,7 +27,7 @@ from actlab.pytorch.remedies import REMEDIES, replace_nan
 from actlab.pytorch.subjects import watched_modules
 from actlab.records.findings import FAULT, Finding, Verdict
 from actlab.records.measurement import Measurement, Profile, end_to_end, side_by_side
-from actlab.records.models import ModelFacts, ModelMeasurement
+from actlab.records.models import Learning, ModelFacts, ModelMeasurement
 from actlab.records.stacks import StackResult
 
 _ENGINE = "torch"
@@ -82,14 +84,20 @@ def _describe(examination: Examination) -> dict[str, Any]:
     }
 
 
+def has_findings(examination: Examination) -> bool:
+    return bool(verdict_on([examination], range(1), lambda rule, seen: None).findings)
+
+
 def examine_seeds(request: ModelRequest, watch: Any = None) -> list[Examination]:
     found = []
     for subject in request.subjects():
-        watched = frozenset() if watch is None else frozenset(watched_modules(subject.model, watch))
+        watched = frozenset() if watch is None else watched_modules(subject.model, watch)
         found.append(examine(subject, Setup(request.keys.gradients, watched)))
         if watched and not found[-1].shown.run.watched:
             raise ActlabError("watch: none of those modules was called")
         found[-1].release()
+        if has_findings(found[-1]):  # else it makes no difference
+            found[-1].allow_for(what_has_learned(found[-1].judged.run, subject.model))
     return found
 
 
@@ -99,23 +107,41 @@ def is_trunk_finding(kind: str, facts: ModelFacts) -> bool:
     return kind not in REMEDIES or (is_blowup and facts.blowup is not None and facts.blowup.holder != "parameter")
 
 
+def _why_kept(learning: Learning, request: ModelRequest, rule: Rule) -> str | None:
+    """Return the advice for a finding in weights that `fix` keeps, or None if it keeps none."""
+    if not (learning.learned or learning.doubt):
+        return None
+    why = f"may have learned, since {learning.doubt}" if learning.doubt else "have learned, or feed some that have"
+    return (
+        f"The weights here {why}, so `fix` keeps them. {rule.advice} "
+        f"To let `fix` replace them: {request.command('fix', reset='*')}"
+    )
+
+
 def _cure(examination: Examination, request: ModelRequest, rule: Rule, seen: Mapping[Rule, Symptom]) -> str | None:
     """`fix`, wherever it has an edit to offer."""
-    run, facts = examination.judged.run, examination.facts
+    run, facts, learning = examination.judged.run, examination.facts, examination.learning
     if not is_trunk_finding(rule.kind, facts):
         REMEDIES[rule.kind](plan := Plan(run), facts)
-        return request.command("fix") if plan.edits else None
+        return request.command("fix") if plan.edits else _why_kept(learning, request, rule)
     # A symptom shares the advice of a cause that only the user can change.
     causes = (
         each.advice for other, each in seen.items() if each.advice and (each.severity == FAULT or other.explains_others)
     )
     if advice := next(causes, None):
         return advice
-    if examination.has_fresh_weights:
+    if examination.has_fresh_weights or learning.new_branch_ends:
         return request.command("fix")
-    if examination.first_fresh:
-        return f"The weights look trained, so `fix` won't replace them. If the model is to start anew: {rule.advice}"
-    return None
+    return _why_kept(learning, request, rule)
+
+
+def _notes(examination: Examination) -> list[str]:
+    if not (learned := examination.learning.learned):
+        return examination.notes
+    note = "Its weights have learned, so the rules for a model's start don't judge them."
+    if fresh := [each.name for each in examination.facts.parameters if each.name not in learned]:
+        note = f"Some weights have learned, so the rules for a model's start judge only {some_of(fresh, 'parameter')}."
+    return [*examination.notes, note]
 
 
 def _fingerprint(stack: StackResult, examination: Examination) -> str:
@@ -134,7 +160,7 @@ def probe_result(examinations: Sequence[Examination], request: ModelRequest) -> 
     shown = _shown_layers(keys, len(rows))
     profile = _over_seeds([end_to_end(each.table[1]) for each in examinations])
     table = Measurement(_ENGINE, seeds, profile, histograms(first.shown.run, rows, shown, keys.bins))
-    stack = tabulate(label, table, verdict_on(examinations, seeds, cure), {}, _describe(first), first.notes)
+    stack = tabulate(label, table, verdict_on(examinations, seeds, cure), {}, _describe(first), _notes(first))
     config = {"name": label, "probe": request.source, "batch": table.layout.batch, "gradients": keys.gradients}
     return ProbeResult(
         name=label,
@@ -143,6 +169,7 @@ def probe_result(examinations: Sequence[Examination], request: ModelRequest) -> 
         versions=versions(),
         fingerprint=_fingerprint(stack, first),
         stacks=(stack,),
+        private_paths=request.private_paths(),
         at_layers=shown,
         parameters=[parameter.row() for parameter in first.facts.parameters],
     )

@@ -1,17 +1,21 @@
 """The ways in which a user names a model, and what they ask of it. Nothing here loads PyTorch until it must."""
 
+import inspect
 import os
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from actlab.config import values
 from actlab.config.keys import RunKeys, parse_keys
 from actlab.config.model import file_name
-from actlab.config.writer import command_text
+from actlab.config.writer import command_text, shell_line
 from actlab.errors import ActlabError, located
 
 if TYPE_CHECKING:
@@ -49,14 +53,28 @@ class ModelRequest:
             return os.path.basename(self.model)
         return getattr(self.model, "__name__", type(self.model).__name__)
 
-    def command(self, verb: str) -> str:
+    @property
+    def file(self) -> str | None:
+        """The file that a model named as FILE.py:NAME lies in."""
+        place = self.model.rpartition(":")[0] if isinstance(self.model, str) else ""
+        return place if place.endswith(".py") else None
+
+    def private_paths(self) -> dict[str, str]:
+        """Return the model's absolute path as a command gives it, with the form of it that may be passed on."""
+        if not (self.file and os.path.isabs(self.file)):
+            return {}
+        path, here = Path(self.model), Path.cwd()
+        shared = path.relative_to(here).as_posix() if path.is_relative_to(here) else path.name
+        return {shell_line([self.model]): shell_line([shared])}
+
+    def command(self, verb: str, **options: str) -> str:
         """How to ask `fix` or `check` about this model."""
         if not isinstance(self.model, str):
             given = ["model" if _is_module(self.model) else self.source, *["inputs"] * (self.inputs is not None)]
-            given += ["loss=loss"] * (self.loss is not None)
+            given += ["loss=loss"] * (self.loss is not None) + [f'{key}="{value}"' for key, value in options.items()]
             return f"actlab.{verb}({', '.join(given)})"
         flags: dict[str, Any] = {"input": ",".join(map(str, self.shape))} if self.shape else {}
-        return command_text(verb, self.model, flags | ({"seed": self.keys.seed} if self.keys.seed else {}))
+        return command_text(verb, self.model, flags | ({"seed": self.keys.seed} if self.keys.seed else {}) | options)
 
     @contextmanager
     def blame(self) -> Iterator[None]:
@@ -72,17 +90,54 @@ class ModelRequest:
             except (Exception, SystemExit) as error:
                 raise ActlabError(describe_error(error)) from error
 
+    @cached_property
+    def _builder(self) -> Callable[[], Any] | None:
+        """The function that makes the model, or None for a model that is already made."""
+        from actlab.pytorch.subjects import find_builder
+
+        if isinstance(self.model, str):
+            return find_builder(self.model)
+        return self.model if callable(self.model) and not _is_module(self.model) else None
+
+    @property
+    def has_builder(self) -> bool:
+        return self._builder is not None
+
     def subjects(self, may_copy: bool = True) -> Iterator["Subject"]:
         """The model for each seed, ready to run."""
-        from actlab.pytorch.subjects import Subject, built, checked, find_builder
+        from actlab.pytorch.subjects import Subject, built, checked
 
-        is_made = _is_module(self.model) or not (callable(self.model) or isinstance(self.model, str))
-        builder = (
-            find_builder(self.model) if isinstance(self.model, str) else (lambda: self.model) if is_made else self.model
-        )
         for seed in range(self.keys.seed, self.keys.seed + self.keys.seeds):
             given = Subject(self.model, self.inputs, self.loss, seed)
-            yield checked(given if is_made and not self.shape else built(builder, given, self.shape), may_copy)
+            if self._builder or self.shape:
+                given = built(self._builder or (lambda: self.model), given, self.shape)
+            yield checked(given, may_copy)
+
+    def rebuilt(self, seed: int) -> "Subject | None":
+        """Return the model under other random draws, or None if there is no function that makes it."""
+        from actlab.pytorch.redraws import rebuilt
+        from actlab.pytorch.subjects import Subject, checked
+
+        given = Subject(self.model, self.inputs, self.loss, seed)
+        return checked(rebuilt(self._builder, given, self.shape), may_copy=True) if self._builder else None
+
+
+def baseline_name(model: Any) -> str | None:
+    """Return FILE-NAME for a function that makes a model, however it is named or passed; None for any other model."""
+    file: str | None
+    if isinstance(model, str):
+        place, _, name = model.rpartition(":")
+        file = place if place.endswith(".py") else f"{place.replace('.', '/')}.py"
+    elif inspect.isfunction(model := inspect.unwrap(model) if inspect.isfunction(model) else model):
+        file, name = model.__globals__.get("__file__"), model.__name__
+    elif inspect.isclass(model):
+        file, name = getattr(sys.modules.get(model.__module__), "__file__", None), model.__name__
+    else:
+        return None
+    if not file:  # it was typed into a notebook
+        return None
+    path = Path(file)
+    return file_name(f"{path.parent.name if path.stem == '__init__' else path.stem}-{name}")
 
 
 def describe_error(error: BaseException) -> str:

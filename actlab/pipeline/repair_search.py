@@ -1,25 +1,34 @@
 """The search behind `fix`: from the smallest edit to the largest, each proved by a probe."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache, partial
 
 from actlab.analysis.strain import model_strain
-from actlab.pipeline.model_runs import is_trunk_finding, probe_result
+from actlab.decimals import format_number
+from actlab.pipeline.model_runs import has_findings, is_trunk_finding, probe_result
 from actlab.pipeline.models import ModelRequest
 from actlab.pipeline.results import ProbeResult
 from actlab.pipeline.search import Trial, best_trial
 from actlab.pytorch.editing import edited_values
 from actlab.pytorch.examination import Examination, examine
+from actlab.pytorch.facts import amplifier
+from actlab.pytorch.learning import Inquiry, what_has_learned
 from actlab.pytorch.linear_start import start_linear
 from actlab.pytorch.passes import Setup
 from actlab.pytorch.plans import Plan
-from actlab.pytorch.remedies import REMEDIES
-from actlab.pytorch.restarts import keep_variance, shrink_branches
+from actlab.pytorch.redraws import fits_its_labels, loaded_parameters
+from actlab.pytorch.remedies import REMEDIES, silence_branches
+from actlab.pytorch.restarts import is_fresh, keep_variance, shrink_branches
 from actlab.pytorch.subjects import Subject
 from actlab.records.findings import FAULT
+from actlab.records.models import Learning
 
 _MOST_TRIALS = 5
 _LEFT_OVER = 100  # the strain of a warning that an edit should have cleared
+# Sizes of weights, in units of 1/sqrt(fan_in). One step of training swamps such weights, and so undoes the edit.
+_ABSURD_GAIN = 2e-4
+_SMALL_GAIN = 1e-2  # this is absurd only where it offsets growth that no weights made
 
 
 @dataclass(eq=False)
@@ -45,19 +54,43 @@ class Attempt:
 
 
 class RepairSearch:
-    def __init__(self, subject: Subject, request: ModelRequest) -> None:
-        self._subject, self._request = subject, request
+    """`keep` are the parameters that the user forbids it to edit, and `reset` those that it may, trained or not."""
+
+    def __init__(self, subject: Subject, request: ModelRequest, keep: frozenset[str], reset: frozenset[str]) -> None:
+        self._subject, self._request, self._keep, self._reset = subject, request, keep, reset
+        self._loaded = cache(partial(_loaded_parameters, subject, request))
+        self._learning: Learning | None = None
+        self.cause_in_code: str | None = None  # where the signal grows, if only an absurd edit would offset that
         self.before = self._latest = self._attempt(None)
+
+    def _what_has_learned(self, examination: Examination) -> Learning:
+        run = examination.judged.run
+        inquiry = Inquiry(partial(fits_its_labels, self._subject, run), self._loaded)
+        found = what_has_learned(run, self._subject.model, inquiry)
+        return replace(
+            found,
+            learned=found.learned - self._reset,
+            kept=(found.kept - self._reset) | self._keep,
+            new_branch_ends=found.new_branch_ends - self._keep,
+            doubt=found.doubt if found.kept - self._reset else None,
+        )
 
     def _attempt(self, plan: Plan | None) -> Attempt:
         edits = [] if plan is None else [each.instruction() for each in plan.edits.values()]
         values = edited_values(dict(self._subject.model.named_parameters()), edits)
         examination = examine(self._subject, Setup(values=values))
         examination.release()
-        return Attempt(plan or Plan(examination.judged.run), examination, probe_result([examination], self._request))
+        learning = self._learning or (self._what_has_learned(examination) if has_findings(examination) else Learning())
+        examination.allow_for(learning)
+        blowup = examination.facts.blowup
+        if not (blowup and blowup.holder == "parameter"):  # else it is asked again, once the NaN no longer hides it
+            self._learning = learning
+        plan = plan or Plan(examination.judged.run, self._keep)
+        return Attempt(plan, examination, probe_result([examination], self._request))
 
     def _trial(self, attempt: Attempt, edits_trunk: bool) -> Trial[Attempt]:
-        load = max(map(model_strain, attempt.examination.trunks)) if edits_trunk else 0.0
+        fresh = [trunk for trunk in attempt.examination.trunks if not trunk.layout.learned]
+        load = max(map(model_strain, fresh), default=0.0) if edits_trunk else 0.0
         return Trial(attempt, tuple(attempt.result.findings), min(load, _LEFT_OVER) + _LEFT_OVER * len(attempt.curable))
 
     @staticmethod
@@ -65,6 +98,7 @@ class RepairSearch:
         """The edits that `start` was tried under, and more for what it still shows."""
         plan = start.plan.continued(start.examination.judged.run)
         if edit_trunk:
+            silence_branches(plan, start.examination.learning.new_branch_ends)
             edit_trunk(plan)
         for kind in start.curable:
             # Sizes were measured before the trunk's edits, so the head and attention wait for the next probe.
@@ -72,11 +106,13 @@ class RepairSearch:
                 REMEDIES[kind](plan, start.examination.facts)
         return plan
 
-    def _trunk_edits(self) -> Iterator[Callable[[Plan], None]]:
-        facts, plan = self.before.examination.facts, self.before.plan
-        has_skips = any(node.index >= plan.first_fresh for node in plan.run.main.joins)
-        kinds = set(self._latest.curable)
-        if has_skips and not facts.blowup and not kinds & {"dead_units", "one_hot_attention", "vanishing_signal"}:
+    def _trunk_edits(self, start: Attempt) -> Iterator[Callable[[Plan], None]]:
+        run = start.examination.judged.run
+        has_skips = any(is_fresh(run, join) for join in run.main.joins.values())
+        is_sized_wrongly = set(self._latest.curable) & {"dead_units", "one_hot_attention", "vanishing_signal"}
+        if start.examination.learning.new_branch_ends:
+            yield lambda plan: None  # silencing them may be enough
+        if has_skips and not start.examination.facts.blowup and not is_sized_wrongly:
             yield shrink_branches
         yield keep_variance
         if not has_skips:
@@ -90,16 +126,24 @@ class RepairSearch:
             start = self._latest
             if start.curable and not start.needs_trunk_edits:  # what the first fault hid
                 yield self._planned(start), False
-        for edit_trunk in self._trunk_edits() if start.needs_trunk_edits else ():
+        for edit_trunk in self._trunk_edits(start) if start.needs_trunk_edits else ():
             yield self._planned(start, edit_trunk), True
             if self._latest.local and edit_trunk is not start_linear:
                 yield self._planned(self._latest), True
+
+    def _is_absurd(self, plan: Plan) -> bool:
+        """Return whether the plan only hides a fault with tiny weights, and note where the fault lies in the code."""
+        if plan.least_gain > _SMALL_GAIN:
+            return False
+        found = amplifier(plan.run, by_constants=plan.least_gain < _ABSURD_GAIN)
+        self.cause_in_code = self.cause_in_code or _cause_in_code(found)
+        return bool(found) or plan.least_gain < _ABSURD_GAIN
 
     def _new_proposals(self) -> Iterator[tuple[Plan, bool]]:
         tried = [self.before.plan.edits]
         for plan, edits_trunk in self._proposals():
             self.before.plan.unhandled |= {} if plan.edits else plan.unhandled
-            if plan.edits not in tried and len(tried) <= _MOST_TRIALS:
+            if not self._is_absurd(plan) and plan.edits not in tried and len(tried) <= _MOST_TRIALS:
                 tried.append(plan.edits)
                 yield plan, edits_trunk
 
@@ -114,6 +158,25 @@ class RepairSearch:
         lasting = sum(each.severity == FAULT and not each.has_command for each in self.before.result.findings)
         best = best_trial(self._new_proposals(), self._try, lasting)
         standing = self._trial(self.before, False)
-        if best and (best.faults, len(best.findings)) < (standing.faults, len(standing.findings)):
-            return best.proposal
-        return self.before
+        if (blowup := self.before.examination.facts.blowup) and blowup.holder == "forward":
+            self.cause_in_code = self.cause_in_code or _cause_in_code(amplifier(self.before.plan.run, False))
+        if best is None or (self.cause_in_code and best.proposal.curable):
+            return self.before
+        is_better = (best.faults, len(best.findings)) < (standing.faults, len(standing.findings))
+        was_hidden = blowup and blowup.holder == "parameter" and not best.proposal.examination.facts.blowup
+        return best.proposal if is_better or was_hidden else self.before
+
+
+def _cause_in_code(amplification: tuple[str, float] | None) -> str | None:
+    if amplification is None:
+        return None
+    site, factor = amplification
+    return (
+        f"The cause is in the code at {site}, where the signal grows {format_number(factor, 2)} times with no weights "
+        "between. Look there for a lost sign, scale or norm. Smaller weights would only hide it."
+    )
+
+
+def _loaded_parameters(subject: Subject, request: ModelRequest) -> frozenset[str]:
+    other = request.rebuilt(subject.seed + 1)
+    return loaded_parameters(subject.model, other.model) if other else frozenset()

@@ -28,6 +28,8 @@ from actlab.storage.folder import publish
 
 PathLike = str | os.PathLike[str]
 
+_REPR_LENGTH = 240  # pytest cuts the middle out of a longer one
+
 
 @dataclass(frozen=True)
 class Saved(os.PathLike):
@@ -68,7 +70,7 @@ class Result(Record):
     points = _table("sweep")
 
     def __repr__(self) -> str:
-        return f"<actlab result {self.name!r}: {', '.join(self.labels)}>"
+        return sentences.shorten(f"<actlab result {self.name!r}: {sentences.one_line(self)}", _REPR_LENGTH - 1) + ">"
 
     def __str__(self) -> str:
         return sentences.summary(self)
@@ -78,9 +80,10 @@ class Result(Record):
     ) -> Saved:
         """Write the result folder. An earlier, different result there is kept as NAME.1, NAME.2, ..."""
         folder, format = Path(folder), figure_format(format)
-        pictures = self._pictures(format, worker_count(workers)) if plots else ()
-        files = itertools.chain(archive.data_files(self, folder), pictures)
-        return Saved(folder, *publish(folder, files, archive.manifest_of(self)))
+        shared = self.without_private_paths()
+        pictures = shared._pictures(format, worker_count(workers)) if plots else ()
+        files = itertools.chain(archive.data_files(shared, folder), pictures)
+        return Saved(folder, *publish(folder, files, archive.manifest_of(shared)))
 
     def plot(self, name: str | None = None, ax: Any = None) -> Any:
         """A matplotlib Figure to restyle or save: the first of the report, or the one whose file has this stem.
@@ -108,7 +111,9 @@ class Result(Record):
         from actlab.display import figures, report
 
         first = itertools.islice(figures.headline_figures(self).items(), 1)
-        return report.notebook_cell(self, {stem: figures.render(draw, ["png"])["png"] for stem, draw in first})
+        return report.notebook_cell(
+            self.without_private_paths(), {stem: figures.render(draw, ["png"])["png"] for stem, draw in first}
+        )
 
 
 class RunResult(Result, RunRecord):

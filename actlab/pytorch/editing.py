@@ -32,6 +32,8 @@ def _orthogonal(shape: Any, edit: dict[str, Any], basis: Any) -> Any:
 
 
 def _new_values(old: Any, edit: dict[str, Any], basis: Any) -> Any:
+    if edit["action"] == "mend":
+        return old.nan_to_num(0, 0, 0)
     if edit["action"] == "resize":
         return old * (edit["size"] / (torch.linalg.vector_norm(old).item() / old.numel() ** 0.5 or 1))
     if edit["action"] == "normal":

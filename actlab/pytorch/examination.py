@@ -11,7 +11,9 @@ import torch
 
 from actlab.pytorch import facts
 from actlab.pytorch.codebooks import codebook_growth
+from actlab.pytorch.functions import Role
 from actlab.pytorch.graph import Node, ancestors, before_moves
+from actlab.pytorch.learning import learned_rows
 from actlab.pytorch.module_hooks import Row
 from actlab.pytorch.nonfinite import REFUSALS
 from actlab.pytorch.parameters import first_steps, survey
@@ -19,10 +21,9 @@ from actlab.pytorch.parts import layer_at
 from actlab.pytorch.passes import Pass, Setup, run_pass
 from actlab.pytorch.profiles import Measurer, trunk_row
 from actlab.pytorch.subjects import Subject
-from actlab.pytorch.trained_weights import first_fresh, hidden_weights
 from actlab.pytorch.trunk import Stream
 from actlab.records.measurement import Profile
-from actlab.records.models import ModelFacts
+from actlab.records.models import Learning, ModelFacts
 from actlab.scaled import Scaled
 
 _WAKINGS = 3  # a zero head, then a zero gate, then what lies behind both
@@ -110,6 +111,7 @@ class Examination:
     woken: Pass
     notes: list[str]
     untrained_norms: frozenset[str] = frozenset()
+    learning: Learning = field(default_factory=Learning)
     _profiles: dict[tuple[int, int], Profile] = field(default_factory=dict)
 
     def _profile(self, measurer: Measurer, stream: Stream) -> Profile:
@@ -153,6 +155,7 @@ class Examination:
         def layer_of(node: Node) -> int:
             return min(bisect_left(places, node.index), len(places) - 1)
 
+        first = facts.first_weights(run)
         stands = run if self.untrained_norms else self.shown.run
         return ModelFacts(
             parameters=survey(stands, self.woken, layer_of),
@@ -161,22 +164,30 @@ class Examination:
             squashing=facts.squashing_of(run),
             lone_value=facts.lone_value(run),
             memories=tuple(facts.memories_of(run, layer_of)),
-            input_site=facts.input_site(run),
+            input_site=first.site if first else None,
+            input_weights=tuple(first.parameters()) if first else (),
             untrained_norms=tuple(
                 dict.fromkeys(node.module for node in run.nodes if node.module in self.untrained_norms)
             ),
             has_gradients=run.setup.gradients,
         )
 
-    @cached_property
-    def first_fresh(self) -> int:
-        return first_fresh(self.shown.run)
-
-    @cached_property
+    @property
     def has_fresh_weights(self) -> bool:
-        """Whether there are weights before the head that are neither trained nor frozen."""
-        run = self.shown.run
-        return any(layer_at(run, node).weight for node in hidden_weights(run) if node.index >= self.first_fresh)
+        """Whether there are weights before the head that an edit may change."""
+        run = self.judged.run
+        hidden = (node for node in ancestors(run.ends) if node.role is Role.WEIGHT and node is not run.main.head)
+        return any(layer_at(run, node).weight for node in hidden)
+
+    def allow_for(self, learning: Learning) -> None:
+        """Take it that these parameters have learned, in judging the model and in planning edits."""
+        self.learning, run = learning, self.judged.run
+        run.kept = learning.kept
+        self.facts = replace(self.facts, learned=learning.learned)
+        self.trunks = [
+            replace(trunk, layout=replace(trunk.layout, learned=learned_rows(run, stream, learning.learned)))
+            for trunk, stream in zip(self.trunks, run.streams, strict=True)
+        ]
 
     def release(self) -> None:
         """Take what the parameters and their gradients have to tell, and let their memory go."""

@@ -8,7 +8,6 @@ from actlab.pytorch.graph import Node, ancestors, before_moves, descendants, in_
 from actlab.pytorch.layouts import fan_in
 from actlab.pytorch.passes import Pass
 from actlab.pytorch.readings import moments
-from actlab.pytorch.trained_weights import first_fresh, looks_trained
 from actlab.records.models import Head, LoneValue, Memory, Squashing
 
 # Each loss, and the function that it must not be given the result of.
@@ -19,12 +18,21 @@ _APPLIES_ITS_OWN = {
     "binary_cross_entropy_with_logits": "sigmoid",
 }
 _OVER_SEVERAL_VALUES = ("layer_norm", "group_norm", "softmax", "log_softmax", "cross_entropy")
+_LOGARITHMS = ("log", "log_softmax", "logsumexp")
+_AMPLIFIED = 100
 _LOOP_STEPS = 100
 _MANY_STEPS = 0.25
 
 
 def _rms(run: Pass, names: list[str]) -> float:
     return moments(run.parameters[names[0]]).rms if names else 0.0
+
+
+def _written_cross_entropy(run: Pass, head: Node) -> float | None:
+    """Return the loss, if it takes a logarithm of what the head gives, as a cross-entropy written by hand does."""
+    after_head = descendants([head], ancestors([run.loss])) if run.loss else ()
+    is_logarithmic = any(node.function in _LOGARITHMS for node in after_head)
+    return run.loss_value if is_logarithmic and run.loss_value is not None and run.loss_value >= 0 else None
 
 
 def head_of(run: Pass) -> Head | None:
@@ -41,6 +49,8 @@ def head_of(run: Pass) -> Head | None:
         return None
     is_regression = run.targets is not None and not by_classes
     details = (by_classes or scored)[0].details if scored and not is_regression else {}
+    if details and not details.get("has_labels") and (written := _written_cross_entropy(run, node)) is not None:
+        details = details | {"first_loss": min(written, details["first_loss"]), "has_labels": True}
     rms = output.reading.moments.rms
     return Head(
         site=node.site,
@@ -54,7 +64,6 @@ def head_of(run: Pass) -> Head | None:
         first_loss=details.get("first_loss", math.nan),
         has_labels=details.get("has_labels", False),
         target_rms=max(run.targets or [0.0]),
-        looks_trained=bool(looks_trained(run, node) if weights else first_fresh(run)),
     )
 
 
@@ -91,7 +100,9 @@ def memories_of(run: Pass, layer_of: Callable[[Node], int]) -> Iterator[Memory]:
     is_read_throughout = last_gradient is not None and bool((last_gradient != 0).mean() > _MANY_STEPS)
     for site, node in sequences.items():
         steps, early, late = node.details["memory"]
-        yield Memory(site, layer_of(node), steps, _log10_kept(early, late), is_read_throughout)
+        yield Memory(
+            site, layer_of(node), steps, _log10_kept(early, late), tuple(node.parameters()), is_read_throughout
+        )
     seen = set()
     for loop in run.loops:
         # A cell gives two values at each step. The last step's second may have no gradient.
@@ -101,13 +112,35 @@ def memories_of(run: Pass, layer_of: Callable[[Node], int]) -> Iterator[Memory]:
         if len(steps) > 1 and steps[0].gradient and steps[-1].gradient and loop[0].site not in seen:
             seen.add(loop[0].site)
             kept = _log10_kept(steps[0].gradient.rms, steps[-1].gradient.rms)
-            yield Memory(loop[0].site, layer_of(loop[-1]), len(steps) // each_step, kept)
+            yield Memory(loop[0].site, layer_of(loop[-1]), len(steps) // each_step, kept, tuple(loop[0].parameters()))
 
 
-def input_site(run: Pass) -> str | None:
+def first_weights(run: Pass) -> Node | None:
+    """Return the first layer that a float input meets."""
     if run.main.entry.role is not Role.INPUT:
         return None
-    return next((node.site for node in run.main.path if node.role in (Role.WEIGHT, Role.RECURRENT)), None)
+    return next((node for node in run.main.path if node.role in (Role.WEIGHT, Role.RECURRENT)), None)
+
+
+def amplifier(run: Pass, by_constants: bool) -> tuple[str, float] | None:
+    """Return the first site at which the signal has grown far with no weights to make it, and how far it grows there.
+
+    Unless `by_constants`, a product with a constant counts as weights do, since smaller weights undo it exactly.
+    """
+    given: dict[Node, float] = {}  # the size of the latest weights' results, or 1 if that is more
+    growth: dict[Node, float] = {}
+    for node in run.nodes:
+        size = node.reading.moments.rms if node.reading else 0.0
+        is_scaled = node.role is Role.ELEMENTWISE and not (node.bends or by_constants)
+        if is_scaled or node.role in (Role.WEIGHT, Role.EMBEDDING, Role.INPUT, Role.NORM):
+            given[node] = max(1.0, size)
+        else:
+            given[node] = max((given[each] for each in node.parents), default=1.0)
+            growth[node] = size / given[node]
+    large = [node for node, factor in growth.items() if _AMPLIFIED < factor < math.inf]
+    if not large:
+        return None
+    return large[0].site, max(growth[node] for node in large if node.module == large[0].module)
 
 
 def untrained_norms(run: Pass) -> frozenset[str]:

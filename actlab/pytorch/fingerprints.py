@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from actlab.pytorch.functions import Role
 from actlab.pytorch.passes import Pass
-from actlab.pytorch.readings import Moments
-from actlab.records.baselines import SiteColumns
-from actlab.records.models import Parameter, Status
+from actlab.pytorch.readings import Moments, moments, signs
+from actlab.records.baselines import PARAMETERS, SITES, SiteColumns, Snapshot
 from actlab.scaled import Scaled
 
 _NUDGE = 8  # roundings: more than two processors differ by in one layer
@@ -40,10 +40,15 @@ def site_columns(run: Pass) -> SiteColumns:
     )
 
 
-def parameter_columns(parameters: Iterable[Parameter]) -> SiteColumns:
+def snapshot(run: Pass) -> Snapshot:
     """A parameter's own size is held, and not its gradient's, which may be all rounding."""
-    listed = (each for each in parameters if each.status is not Status.UNREGISTERED)
-    return _table((each.name, Moments(each.mean, each.std), np.nan) for each in listed)
+    parameters = {name: each for name, each in run.parameters.items() if "#" not in name}
+    sizes = _table((name, moments(each), np.nan) for name, each in parameters.items())
+    draws = {name: signs(each) for name, each in parameters.items()} | run.input_signs
+    draws["#noise"] = f"{run.noise or 0:032b}"
+    structure = Counter(node.function for node in run.nodes if node.role is not Role.MOVE)
+    structure["#parameters"] = sum(each.numel() for each in parameters.values())
+    return Snapshot({PARAMETERS: sizes, SITES: site_columns(run)}, draws, dict(sorted(structure.items())))
 
 
 def nudged_values(model: Any, nudge: int) -> dict[str, Any]:

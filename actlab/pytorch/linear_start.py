@@ -133,16 +133,17 @@ def _strides(node: Node) -> bool:
 
 def start_linear(plan: Plan) -> None:
     path = _carrier_path(plan.run.main.body[-1])
-    places = [place for place, node in enumerate(path) if node.role is Role.WEIGHT and node.index >= plan.first_fresh]
+    places = [place for place, node in enumerate(path) if node.role is Role.WEIGHT]
+    places = list(itertools.dropwhile(lambda place: plan.run.kept.issuperset(path[place].parameters()), places))
     signal, size, previous_units = None, 1.0, 0
-    for place, end in zip(places, [*places[1:], len(path)], strict=True):
+    for place, end in itertools.pairwise([*places, len(path)]):
         node, after = path[place], path[place + 1 : end]
         moves = list(itertools.takewhile(lambda each: each.role is Role.MOVE, after))
         if plan.run.is_tied(node):
             continue
         layer = layer_at(plan.run, node, moves)
         if layer.weight is None or not layer.weight.has_layout:
-            plan.give_up(f"The weights of {node.site} are frozen, or in a layout that isn't known.")
+            plan.give_up(f"The weights of {node.site} are frozen, kept, or in a layout that isn't known.")
             signal = None
             continue
         weight = layer.weight.of(plan.run.parameters[layer.weight.parameter])

@@ -111,7 +111,8 @@ class Vigil:
     ) -> tuple[Node, Blowup] | None:
         if self.flaws and (node := self._forward(ends, loss)):
             holder, site, flaw = self._holder(node, parameters)
-            return node, Blowup(holder, site, node.function, _format(node), flaw == _NAN)
+            count = int((~parameters[site].isfinite()).sum()) if holder == "parameter" else 0
+            return node, Blowup(holder, site, node.function, _format(node), flaw == _NAN, count=count)
         if gradients_are_spoilt and self._backward:
             node, flaw = self._backward[0]
             return node, Blowup("backward", node.site, node.function, _format(node), flaw == _NAN)

@@ -48,7 +48,8 @@ def _has_plain_state(kind: type) -> bool:
 
 
 def _attributes(value: Any) -> dict[str, Any]:
-    state: Any = object.__getstate__(value) if _has_plain_state(type(value)) else None
+    kind: Any = type(value)
+    state: Any = object.__getstate__(value) if _has_plain_state(kind) else None
     return {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else state or {}
 
 

@@ -1,5 +1,6 @@
 """Finding, in the graph, the parts of parameters that an edit can change."""
 
+import heapq
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -26,6 +27,10 @@ class Part:
     transposed: bool = False
     magnitude: str | None = None  # the parameter that holds its units' lengths, under a weight norm
     has_layout: bool = False  # whether it is known to be (units, inputs, *taps)
+
+    @property
+    def names(self) -> list[str]:
+        return [self.parameter, *filter(None, [self.magnitude])]
 
     def of(self, values: Any) -> Any:
         whole = values.detach().transpose(0, 1) if self.transposed else values.detach()
@@ -76,17 +81,45 @@ def _viewed(run: Pass, node: Node, operand: Operand) -> Part:
     return Part(view.parameter)
 
 
-def part_for(run: Pass, node: Node, operand: Operand | None) -> Part | None:
+def trainable_part(run: Pass, node: Node, operand: Operand | None) -> Part | None:
     """None where there is no such operand, or it is frozen, or computed in a way that edits can't follow."""
     if operand is None:
         return None
     part = _viewed(run, node, operand) if operand.constant.view else _parametrized(run, node, operand)
-    names = [] if part is None else [part.parameter, *filter(None, [part.magnitude])]
-    is_editable = all(
+    is_editable = part is not None and all(
         run.parameters[name].requires_grad and not run.parameters[name].is_complex() and "#" not in name
-        for name in names
+        for name in part.names
     )
     return part if is_editable else None
+
+
+def part_for(run: Pass, node: Node, operand: Operand | None) -> Part | None:
+    """Return the operand as a part that an edit may replace, or None."""
+    part = trainable_part(run, node, operand)
+    return part if part and run.kept.isdisjoint(part.names) else None
+
+
+def rest_of_branch(start: Node) -> tuple[set[Node], bool]:
+    """Return what is computed from a node until it is added to another signal, and whether it ever is."""
+    inside, waiting, merges = {start}, [(node.index, node) for node in set(start.consumers)], False
+    heapq.heapify(waiting)
+    seen = set(start.consumers)
+    while waiting:
+        node = heapq.heappop(waiting)[1]
+        if node.role is Role.SUM and not inside.issuperset(node.parents):
+            merges = True
+        elif not inside.isdisjoint(node.parents):
+            inside.add(node)
+            for consumer in set(node.consumers) - seen:
+                seen.add(consumer)
+                heapq.heappush(waiting, (consumer.index, consumer))
+    return inside, merges
+
+
+def ends_a_branch(node: Node) -> bool:
+    """Return whether the node's weights are the last before a sum, so that zeros there would silence a branch."""
+    inside, merges = rest_of_branch(node)
+    return merges and not any(each.role in (Role.WEIGHT, Role.NORM) for each in inside - {node})
 
 
 def picked_units(node: Node, moves: list[Node]) -> tuple[int, ...] | None:

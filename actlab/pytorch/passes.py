@@ -1,5 +1,6 @@
 """One traced pass through a model, forward and backward."""
 
+import zlib
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -18,13 +19,17 @@ from actlab.pytorch.losses import are_finite, counted_outputs, judged_by, own_lo
 from actlab.pytorch.module_hooks import ModuleHooks, Row
 from actlab.pytorch.nonfinite import REFUSALS, Vigil
 from actlab.pytorch.process_state import accelerators, random_states, seeded
-from actlab.pytorch.readings import Moments, moments
+from actlab.pytorch.readings import Moments, moments, signs
 from actlab.pytorch.subjects import Subject
 from actlab.pytorch.tracer import Tracer
 from actlab.pytorch.trunk import Stream, loops, stream_to, streams_to
 from actlab.records.models import Blowup
 
 Key = tuple[str, int]  # a site, and how many times it came before
+
+
+def input_name(place: int) -> str:
+    return f"#input {place}"
 
 
 @dataclass(frozen=True)
@@ -55,14 +60,21 @@ class Pass:
     parameters: dict[str, Any]  # the stand-ins, which hold the gradients
     gradient_scale: float  # the gradients are this many times too large
     targets: list[float] | None  # the sizes of what a real loss compares the output with
-    is_random: bool
+    input_signs: dict[str, str]  # by these a check tells one draw of the inputs from another
+    noise: int | None  # a checksum of the random states after it, if it drew any random numbers
     vigil: Vigil
     loss: Node | None
+    loss_value: float | None
     ends_are_finite: bool
+    kept: frozenset[str] = frozenset()  # the parameters that an edit may not replace
 
     @property
     def main(self) -> Stream:
         return self.streams[0]
+
+    @property
+    def is_random(self) -> bool:
+        return self.noise is not None
 
     @cached_property
     def pools(self) -> bool:
@@ -178,13 +190,16 @@ def _traced(original: Subject, setup: Setup) -> Pass:
             starts.append(tensor)
 
     tracer = Tracer(stand_ins, inspects=not setup.twin, observer=observe, gains=setup.gains)
-    for tensor in tensors_in(subject.inputs):
+    input_signs = {}
+    for place, tensor in enumerate(tensors_in(subject.inputs)):
         tracer.enter(tensor)
+        input_signs[input_name(place)] = signs(tensor)
     hooks = ModuleHooks(tracer, subject.model, frozenset(map(copy.counterpart, setup.watch)))
     states = random_states(devices)
     output, loss = _forward(subject, tracer, vigil)
     hooks.remove()  # a checkpointed module runs again in the backward pass
-    is_random = not all(map(torch.equal, states, random_states(devices)))
+    after = random_states(devices)
+    noise = None if all(map(torch.equal, states, after)) else zlib.crc32(torch.cat(after).numpy())
 
     loss = own_loss(output, tracer) if loss is None else loss
     loss_node = None if loss is None else tracer.node_of(loss)
@@ -216,8 +231,10 @@ def _traced(original: Subject, setup: Setup) -> Pass:
         parameters=stand_ins.parameters,
         gradient_scale=scale,
         targets=None if loss is None else tracer.targets,
-        is_random=is_random,
+        input_signs=input_signs,
+        noise=noise,
         vigil=vigil,
         loss=loss_node,
+        loss_value=None if loss is None else float(loss.detach()),
         ends_are_finite=are_finite(list(outputs.values()), loss),
     )

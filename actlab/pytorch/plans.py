@@ -2,10 +2,9 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
-from actlab.pytorch import trained_weights
+from actlab.pytorch.layouts import fan_in
 from actlab.pytorch.parts import Layer, Part
 from actlab.pytorch.passes import Pass
 from actlab.pytorch.readings import moments
@@ -23,14 +22,11 @@ class Plan:
     """`run` is a pass under the edits that the plan started from, so sizes are read from it."""
 
     run: Pass
+    forbidden: frozenset[str] = frozenset()  # the parameters that the user wants left alone, even where they are NaN
     edits: dict[tuple[str, Any], Edit] = field(default_factory=dict)
     unhandled: dict[str, None] = field(default_factory=dict)
+    least_gain: float = 1.0  # the smallest size that it shrinks any weights to, in units of 1/sqrt(fan_in)
     _touched: set[tuple[str, Any]] = field(default_factory=set)
-
-    @cached_property
-    def first_fresh(self) -> int:
-        """Edits of the trunk begin at the node of this index."""
-        return trained_weights.first_fresh(self.run)
 
     def size(self, part: Part) -> float:
         """The root mean square of the values that the function gets."""
@@ -44,10 +40,22 @@ class Plan:
         """The first edit of a part stands, as where layers share their weights."""
         if part is None or not math.isfinite(size) or (key := (part.parameter, part.rows)) in self._touched:
             return
+        if not self.may_touch(part):
+            return
         self._touched.add(key)
         self.edits[key] = Edit(
             part.parameter, action, _short(size), reason, part.rows, part.transposed, part.magnitude, details
         )
+
+    def may_touch(self, part: Part) -> bool:
+        if named := self.forbidden.intersection(part.names):
+            self.give_up(f"{min(named)} needs an edit, but `keep` names it.")
+        return not named
+
+    def mend(self, part: Part, count: int, reason: str) -> None:
+        """Set a parameter's NaNs and infinities to zero. Later edits of it start from the mended values."""
+        if self.may_touch(part):
+            self.edits[part.parameter, "mend"] = Edit(part.parameter, "mend", count, reason)
 
     def has_touched(self, part: Part) -> bool:
         return (part.parameter, part.rows) in self._touched
@@ -67,12 +75,19 @@ class Plan:
             self.put(part, "resize", size * factor, reason)
 
     def scale_layer(self, layer: Layer, factor: float, reason: str) -> None:
+        if layer.weight and factor < 1 and not self.has_touched(layer.weight):
+            gain = factor * self.size(layer.weight) * math.sqrt(fan_in(layer.node))
+            self.least_gain = min(self.least_gain, gain or 1)
         self.scale(layer.weight, factor, reason)
         self.scale(layer.bias, factor, reason)
+
+    def silence(self, layer: Layer) -> None:
+        for part in (layer.weight, layer.bias):
+            self.fill(part, 0, "It ends a new branch on trained weights, which should start by adding nothing.")
 
     def give_up(self, message: str) -> None:
         self.unhandled[message] = None
 
     def continued(self, run: Pass) -> "Plan":
         """The same edits, to be added to in the light of a pass under them."""
-        return Plan(run, dict(self.edits), dict(self.unhandled))
+        return Plan(run, self.forbidden, dict(self.edits), dict(self.unhandled))

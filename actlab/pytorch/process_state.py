@@ -43,7 +43,7 @@ class FunctionMode(TorchFunctionMode):
 
 
 class OperatorMode(TorchDispatchMode):
-    """A mode that sees each of PyTorch's operators, with its schema."""
+    """A mode that sees each of PyTorch's operators, with its schema, and carries it out in `run`."""
 
     supports_higher_order_operators = True
 
@@ -51,6 +51,13 @@ class OperatorMode(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         """Nothing is compiled while the mode is on, and importing the compiler would take seconds."""
         return False
+
+    def run(self, operator: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
+        with torch._C.DisableTorchFunction():  # a function mode has seen the call already, if it was meant to
+            return self.run(operator, args, kwargs or {})
 
     def install(self) -> None:
         """Put the mode on, until the enclosing `seeded` returns."""

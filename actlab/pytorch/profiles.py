@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -50,6 +51,10 @@ def slope(activation: Node, z: torch.Tensor) -> torch.Tensor:
 def is_flat(activation: Node, z: torch.Tensor) -> torch.Tensor:
     slopes = slope(activation, torch.cat([_GRID, z.flatten().double()])).abs()
     return (slopes[len(_GRID) :] < SATURATED_BELOW * slopes[: len(_GRID)].nan_to_num().max()).reshape(z.shape)
+
+
+def _is_flat_at(activation: Node, z: Array) -> Array:
+    return is_flat(activation, torch.tensor(z)).numpy()
 
 
 def _log10(value: float) -> float:
@@ -106,10 +111,11 @@ class Measurer:
     def _units(self, node: Node) -> int:
         return max(1, math.prod(node.shape) // max(1, self.run.batch_size))
 
-    def _flat_by_design(self, rows: Sequence[Row]) -> float:
-        kinds = {each.function: each for row in rows if (each := activation_of(row.node))}
-        shares = [flat_share(lambda x, each=each: is_flat(each, torch.tensor(x)).numpy()) for each in kinds.values()]  # type: ignore[misc]
-        return max(shares, default=0.0)
+    def _flat_by_design(self, rows: Sequence[Row]) -> Array:
+        activations = [activation_of(row.node) for row in rows]
+        kinds = {each.function: each for each in activations if each}
+        shares = {name: flat_share(partial(_is_flat_at, each)) for name, each in kinds.items()}
+        return np.array([shares[each.function] if each else 0.0 for each in activations])
 
     def _attention_before(self, rows: Sequence[Row]) -> dict[int, Node]:
         """For each row, the most nearly one-hot attention since the row before."""

@@ -8,10 +8,12 @@ import numpy as np
 import torch
 
 from actlab.pytorch.axes import Axes
+from actlab.pytorch.containers import has_values
 from actlab.scaled import Array, Scaled
 
 _WHOLE = 2**16  # a tensor up to this size is its own sample
 _SAMPLE = 2**15
+_SIGNS = 64
 _RUN = 4096  # numbers summed in the tensor's own precision, before float64 takes over
 _SAFE = 1e-28, 1e30  # mean squares that float32 holds with room to spare
 _KEPT = {"leading": 32, "feature": 128, "other": 4}  # how thinning is shared between the axes
@@ -76,6 +78,16 @@ def moments(tensor: Any) -> Moments:
     return _careful_moments(as_array(flat)) if flat.any() else Moments(0.0, 0.0)
 
 
+def signs(tensor: Any) -> str:
+    """Return, as bits, which of some evenly spaced values lie above their mean. Nothing, if they are all the same."""
+    if not has_values(tensor) or tensor.is_complex():
+        return ""
+    values = as_array(thinned(tensor.detach(), _SIGNS, [1.0] * tensor.ndim)).ravel()
+    with np.errstate(all="ignore"):
+        bits = values > values.mean()
+    return "".join(map(str, bits.astype(int))) if values.min() < values.max() else ""
+
+
 def thinned(tensor: Any, most: int, kept: list[float]) -> Any:
     """Evenly spaced entries along each axis, at most `most` in all. An axis with more `kept` is thinned later."""
     steps, counts = [1] * tensor.ndim, list(tensor.shape)
@@ -125,6 +137,13 @@ class Reading:
 
     def positions(self, batch: int) -> int:
         return self.arranged(batch).shape[1]
+
+    @np.errstate(all="ignore")
+    def signal_share(self, batch: int) -> float:
+        """Return the share of the mean square that differs from one input to the next."""
+        values = self.arranged(batch)
+        values = values / np.abs(values).max()
+        return float(values.var(axis=0).mean() / np.square(values).mean())
 
     def rows(self, batch: int) -> Scaled:
         """The sample as the statistics take it: (1, inputs, units)."""

@@ -6,10 +6,19 @@ from typing import NamedTuple
 
 from actlab.pytorch import functions
 from actlab.pytorch.functions import Role
-from actlab.pytorch.graph import Node, ancestors
+from actlab.pytorch.graph import Node, ancestors, in_order
 from actlab.pytorch.layouts import fan_in
 from actlab.pytorch.parameters import uses_of
-from actlab.pytorch.parts import Part, last_layers, layer_at, part_for
+from actlab.pytorch.parts import (
+    Layer,
+    Part,
+    ends_a_branch,
+    last_layers,
+    layer_at,
+    part_for,
+    rest_of_branch,
+    trainable_part,
+)
 from actlab.pytorch.passes import Pass
 from actlab.pytorch.plans import Plan
 from actlab.pytorch.trunk import is_attention, main_parent
@@ -22,52 +31,83 @@ _SHARP = 0.5  # the share of the most entropy under which attention is softened
 _SCORE_SIZE = 1
 _EMBEDDING_SIZE = 0.02
 _FORGET_BIAS = 3
+_GARBAGE, _GARBAGE_SHARE = 1e6, 0.01  # memory that was never written has many numbers that no training gives
 _GATED = {"lstm": 4, "gru": 3}  # how many gates share each weight and bias; the second keeps the old state
 
 
 def _fresh(plan: Plan, name: str, reason: str) -> None:
-    """The usual first values for a parameter, by how it is used."""
+    """Give a parameter the usual first values for its use. The caller has made sure that it has nothing to lose."""
     nodes = uses_of(plan.run).get(name, [])
     found = [(node, each) for node in nodes[:1] for each in node.operands if name in each.constant.origins]
-    part = part_for(plan.run, *found[0]) if found else None
-    if part is None:
-        plan.give_up(f"{name} can't be edited: it is frozen, unused or computed from several parameters.")
+    parameter = plan.run.parameters[name]
+    if not (found and parameter.requires_grad) or parameter.is_complex() or "#" in name:
+        plan.give_up(f"{name} can't be edited: it is frozen, unused or not among the model's parameters.")
         return
-    (node, operand), part = found[0], Part(part.parameter, magnitude=part.magnitude)
+    node, operand = found[0]
+    used = trainable_part(plan.run, node, operand)
+    is_a_factor = used is None or name not in used.names  # of a matrix that is computed, as in w + b @ a
+    part = Part(name) if used is None or is_a_factor else Part(used.parameter, magnitude=used.magnitude)
     if operand.slot != "weight":
         plan.put(part, "constant", 0, reason)
     elif node.role is Role.EMBEDDING:
         plan.put(part, "normal", _EMBEDDING_SIZE, reason)
-    elif node.role in (Role.WEIGHT, Role.RECURRENT):
-        plan.put(part, "normal", (fan_in(node) if node.role is Role.WEIGHT else operand.shape[-1]) ** -0.5, reason)
+    elif node.role is Role.WEIGHT and not is_a_factor:
+        plan.put(part, "normal", fan_in(node) ** -0.5, reason)
+    elif node.role in (Role.WEIGHT, Role.RECURRENT) and parameter.ndim > 1:
+        plan.put(part, "normal", parameter.shape[-1] ** -0.5, reason)
     else:
         plan.put(part, "constant", 1, reason)
 
 
 def replace_nan(plan: Plan, facts: ModelFacts) -> None:
-    for each in facts.parameters:
-        if each.status is Status.NOT_FINITE:
-            _fresh(plan, each.name, "It held NaN or infinity.")
+    """Set each NaN or infinity to zero. Only a parameter that holds nothing else of use is given new values."""
+    reason, uses = "It held NaN or infinity.", uses_of(plan.run)
+    for name in (each.name for each in facts.parameters if each.status is Status.NOT_FINITE):
+        parameter = plan.run.parameters[name].detach()
+        is_finite = parameter.isfinite()
+        is_garbage = not is_finite.any() or (parameter[is_finite].abs() > _GARBAGE).float().mean() > _GARBAGE_SHARE
+        if not is_garbage and plan.run.parameters[name].requires_grad and "#" not in name:
+            plan.mend(Part(name), int((~is_finite).sum()), f"{reason} Its other numbers are as they were.")
+        elif (
+            plan.run.kept and name in uses and ends_a_branch(uses[name][0]) and plan.run.parameters[name].requires_grad
+        ):
+            plan.put(Part(name), "constant", 0, f"{reason} It ends a branch, which now adds nothing.")
+        else:
+            _fresh(plan, name, reason)
 
 
 def wake_zeros(plan: Plan, facts: ModelFacts) -> None:
-    """Of a run of zero factors, the last stays zero, so that a branch or an adapter still starts by adding nothing."""
+    """Draw zero factors anew, but for the last of each branch, so that an adapter still starts by adding nothing."""
     uses = uses_of(plan.run)
     zeros = [each.name for each in facts.parameters if each.status is Status.DEAD and each.is_zero and each.multiplies]
-    joins = {node: join for stream in plan.run.streams for join in stream.joins.values() for node in join.inside}
-    for name in zeros:
-        node = uses[name][-1]
-        ends_a_branch = not any(
-            uses[other][0].index > node.index and joins.get(uses[other][0]) is joins.get(node) for other in zeros
-        )
-        has_partner = any(other != name and joins.get(uses[other][0]) is joins.get(node) for other in zeros)
-        if not (ends_a_branch and has_partner):
-            _fresh(plan, name, "It was zero, beside another zero, so that neither could get a gradient.")
+    zeros.sort(key=lambda name: uses[name][0].index)
+    branches = {name: rest_of_branch(uses[name][0]) for name in zeros}
+    for place, name in enumerate(zeros):
+        inside, merges = branches[name]
+        partners = [other for other in zeros if other != name and not inside.isdisjoint(branches[other][0])]
+        if partners and zeros.index(partners[-1]) < place:
+            continue
+        _fresh(plan, name, "It was zero, beside another zero, so that neither could get a gradient.")
+        later = [node for node in in_order(inside)[1:] if node.role is Role.WEIGHT]
+        if merges and later and not partners and plan.run.kept:
+            _silence(plan, later[-1])
+
+
+def _silence(plan: Plan, node: Node) -> None:
+    weight, bias = (trainable_part(plan.run, node, node.operand(slot)) for slot in ("weight", "bias"))
+    plan.silence(Layer(node, weight, bias))
+
+
+def silence_branches(plan: Plan, names: frozenset[str]) -> None:
+    """Set the layers with these parameters to zero."""
+    for node in plan.run.nodes:
+        if names.intersection(node.parameters("weight")):
+            _silence(plan, node)
 
 
 def part_copies(plan: Plan, facts: ModelFacts) -> None:
     for each in facts.parameters:
-        if each.is_mostly_copies and not (each.is_zero and each.copies_part):
+        if each.is_mostly_copies and not (each.is_zero and each.copies_part) and each.name not in plan.run.kept:
             _fresh(plan, each.name, "Its units were copies of one another.")
 
 
@@ -80,7 +120,7 @@ def shrink_head(plan: Plan, facts: ModelFacts) -> None:
         factor = min(factor, _EXCESS_LOSS / max(head.first_loss - math.log(head.classes), _EXCESS_LOSS * factor))
     layer, reason = layer_at(plan.run, node), "The outputs were too large, and so was the first loss."
     if layer.weight is None:
-        plan.give_up(f"The head's weights, {head.weight}, can't be edited.")
+        plan.give_up(f"The head's weights, {head.weight}, are frozen or kept.")
     elif head.is_mostly_bias and layer.bias:
         plan.fill(layer.bias, 0, reason)
     elif factor < 1:
@@ -96,7 +136,7 @@ def _added_embeddings(run: Pass, tied: str) -> Iterator[Part]:
         return
     sums = [node for node in run.main.path if not node.weight_depth and node.function in functions.SUMS]
     names = {name for node in ancestors(sums) for name in node.parameters() if node.role is not Role.NORM}
-    yield from (Part(name) for name in sorted(names - {tied}) if run.parameters[name].requires_grad)
+    yield from (Part(name) for name in sorted(names - {tied} - run.kept) if run.parameters[name].requires_grad)
 
 
 def queries_and_keys(attention: Node) -> tuple[Node, ...]:
@@ -113,7 +153,7 @@ def soften_attention(plan: Plan, facts: ModelFacts) -> None:
             factor = (_SCORE_SIZE / node.details["score_size"]) ** 0.5
             for layer in layers:
                 plan.scale_layer(layer, factor, "The attention scores were so large that attention was one-hot.")
-            if not layers:
+            if not layers and not plan.run.kept:
                 plan.give_up(f"No trainable weights make the scores of {node.site}.")
 
 
@@ -157,7 +197,7 @@ def _keep_state(plan: Plan, layer: _Recurrence) -> None:
 
 
 def lengthen_memory(plan: Plan, facts: ModelFacts) -> None:
-    for site in (memory.site for memory in facts.memories if memory.is_short):
+    for site in (memory.site for memory in facts.at_start.memories if memory.is_short):
         layers = list(_recurrent_layers(plan.run, site))
         for layer in layers:
             (_open_forget_gate if layer.kind in _GATED else _keep_state)(plan, layer)

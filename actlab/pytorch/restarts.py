@@ -9,6 +9,7 @@ from actlab.pytorch.functions import Role
 from actlab.pytorch.graph import Node, ancestors, in_order
 from actlab.pytorch.layouts import fan_in
 from actlab.pytorch.parts import Layer, last_layers, layer_at
+from actlab.pytorch.passes import Pass
 from actlab.pytorch.plans import Plan
 from actlab.pytorch.readings import moments
 from actlab.pytorch.roles import redo
@@ -32,11 +33,18 @@ def _has_norm(join: Join) -> bool:
     return any(node.role is Role.NORM for node in join.inside)
 
 
+def is_fresh(run: Pass, join: Join) -> bool:
+    """Return whether a branch has any parameter that isn't kept, or none at all."""
+    names = {name for node in join.inside for name in node.parameters()}
+    return not (names and names <= run.kept)
+
+
 def shrink_branches(plan: Plan, measured: bool = True) -> None:
     """By each branch's measured size; or else taking it to be that of the stream, as it is with fresh weights."""
     edit = Plan.scale_layer if measured else _restart
     for stream in plan.run.streams:
-        joins = [stream.joins[node] for node in in_order(stream.joins) if node.index >= plan.first_fresh]
+        joins = [stream.joins[node] for node in in_order(stream.joins)]
+        joins = [join for join in joins if is_fresh(plan.run, join)]
         share = _BRANCH_SHARE / math.sqrt(len(joins) or 1)
         reason = "It ends a residual branch, which should start small beside the stream."
         for join in joins:
@@ -50,6 +58,8 @@ def shrink_branches(plan: Plan, measured: bool = True) -> None:
                 factor = share * stream_size / branch_size if branch_size > 0 else 1
             layers = list(last_layers(plan.run, join.branch, join.inside))
             for layer in layers if factor < 1 else ():
+                if plan.run.kept:
+                    plan.silence(layer)
                 edit(plan, layer, factor, reason)
             if not layers:
                 plan.give_up(
@@ -92,7 +102,7 @@ def _raise_embedding(plan: Plan) -> None:
     run, entry = plan.run, plan.run.main.entry
     sums = [node for node in run.main.path if not node.weight_depth and node.function in functions.SUMS]
     is_tied = run.main.head is not None and run.is_tied(run.main.head)
-    if sums and entry.role is Role.EMBEDDING and not (is_tied or plan.first_fresh):
+    if sums and entry.role is Role.EMBEDDING and not is_tied:
         own = _size(main_parent(sums[-1]))
         if 0 < own < _DROWNED * _size(sums[-1]):
             plan.scale(layer_at(run, entry).weight, _size(sums[-1]) / own, "What is added to it drowned it.")
@@ -105,7 +115,7 @@ def keep_variance(plan: Plan) -> None:
     shrink_branches(plan, measured=False)
     in_branches = {node for stream in run.streams for join in stream.joins.values() for node in join.inside}
     for node in in_order(ancestors(run.ends)):
-        if node.role not in (Role.WEIGHT, Role.NORM) or not node.operands or node.index < plan.first_fresh:
+        if node.role not in (Role.WEIGHT, Role.NORM) or run.kept.issuperset(node.parameters()):
             continue
         layer = layer_at(run, node)
         is_plain = node.role is Role.WEIGHT and node not in in_branches and node is not run.main.head

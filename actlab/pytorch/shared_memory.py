@@ -85,8 +85,7 @@ class SharedMemory(OperatorMode):
         view = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
         return view.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
 
-    def __torch_dispatch__(self, operator: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
-        keywords = kwargs or {}
+    def run(self, operator: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         for tensor in _written_tensors(operator, args, keywords):
             self.writable(tensor)
         if self._copies and not _changes_only_a_view(operator):

@@ -187,20 +187,31 @@ def built(builder: Callable[[], Any], given: Subject, shape: tuple[int, ...] | N
     return seeded(partial(_called, builder, given, shape), given.seed, [])
 
 
-def watched_modules(model: Any, watch: Any) -> set[Any]:
-    """The modules that names, patterns, classes or the modules themselves stand for."""
-    named = dict(model.named_modules(remove_duplicate=False))
-    found = set()
-    for wanted in watch if isinstance(watch, list | tuple | set | nn.ModuleList) else [watch]:
+def _matches(named: Mapping[str, Any], patterns: Any, noun: str) -> list[Any]:
+    """Return the objects that names, glob patterns, classes or the objects themselves stand for."""
+    found = []
+    for wanted in patterns if isinstance(patterns, list | tuple | set | frozenset | Iterator) else [patterns]:
         if isinstance(wanted, str):
-            matches = [module for name, module in named.items() if fnmatchcase(name, wanted)]
+            matches = [each for name, each in named.items() if fnmatchcase(name, wanted)]
         else:
-            matches = [
-                each
-                for each in named.values()
-                if each is wanted or (isinstance(wanted, type) and isinstance(each, wanted))
-            ]
+            is_class = isinstance(wanted, type)
+            matches = [each for each in named.values() if each is wanted or (is_class and isinstance(each, wanted))]
         if not matches:
-            raise unknown("module to watch", wanted, filter(None, named))
-        found.update(matches)
+            raise unknown(noun, wanted, filter(None, named))
+        found += matches
     return found
+
+
+def watched_modules(model: Any, watch: Any) -> frozenset[Any]:
+    patterns = list(watch) if isinstance(watch, nn.ModuleList) else watch
+    return frozenset(_matches(dict(model.named_modules(remove_duplicate=False)), patterns, "module to watch"))
+
+
+def named_parameters(model: Any, patterns: Any, purpose: str) -> frozenset[str]:
+    """Return the names of the parameters that the patterns stand for, or that lie in modules that they stand for."""
+    named = dict([*model.named_modules(remove_duplicate=False), *model.named_parameters(remove_duplicate=False)])
+    matches = _matches(named, () if patterns is None else patterns, f"module or parameter to {purpose}")
+    chosen = {
+        id(each) for match in matches for each in (match.parameters() if isinstance(match, nn.Module) else [match])
+    }
+    return frozenset(name for name, each in model.named_parameters() if id(each) in chosen)

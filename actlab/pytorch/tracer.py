@@ -14,6 +14,7 @@ from actlab.pytorch.functions import Role
 from actlab.pytorch.graph import Constant, Node, Operand, Place, View
 from actlab.pytorch.inspections import INSPECTIONS, Call
 from actlab.pytorch.isolation import StandIns
+from actlab.pytorch.layer_inputs import input_rows
 from actlab.pytorch.process_state import FunctionMode
 from actlab.pytorch.readings import as_array, moments, read, thinned
 
@@ -49,6 +50,7 @@ class Tracer(FunctionMode):
         self._known: dict[int, tuple[weakref.ref, Node | Constant]] = {}
         self._by_gradient_function: dict[Any, Node] = {}
         self._hooked: set[Node] = set()
+        self._sampled: set[tuple[Operand, ...]] = set()  # the weights whose input has been sampled
         self._sizes = (0, 0)
         self._batch_is_known = self._is_paused = False
         self._exported: Node | None = None  # the last value that was handed to NumPy
@@ -274,6 +276,9 @@ class Tracer(FunctionMode):
             for tensor, value in constants
             if value.origins
         )
+        if role in (Role.WEIGHT, Role.RECURRENT) and self._inspects and operands not in self._sampled:
+            self._sampled.add(operands)
+            details["inputs"] = input_rows(call)
         step = roles.elementwise_step(call, list(signals.values())) if role is Role.ELEMENTWISE else None
 
         result = call.function(*call.args, **call.keywords)

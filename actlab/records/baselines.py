@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from actlab.records.findings import Finding
 from actlab.scaled import Array, Scaled
 
 CHECKED = ("var", "mean", "grad_var")
+SITES, PARAMETERS = "sites", "parameters"  # a model's two tables
 KnownFinding = tuple[str, str, str]  # kind, site, severity
 
 
@@ -52,12 +54,24 @@ class SiteColumns:
 
 
 @dataclass(frozen=True, eq=False)
+class Snapshot:
+    """What a check takes of a model. `draws` and `structure` are as in a Baseline."""
+
+    tables: Mapping[str, SiteColumns]
+    draws: Mapping[str, str]
+    structure: Mapping[str, int]
+
+
+@dataclass(frozen=True, eq=False)
 class Baseline:
     config: Mapping[str, Any]
     versions: Mapping[str, str]
     stacks: Mapping[str, StackBaseline]
     findings: tuple[KnownFinding, ...] = ()  # those of a model that were accepted
     data: Mapping[str, str] = field(default_factory=dict)  # each data file's checksum; format 1 has none
+    # For each of a model's parameters and inputs, and its noise: some bits that other draws change and a scale doesn't.
+    draws: Mapping[str, str] = field(default_factory=dict)
+    structure: Mapping[str, int] = field(default_factory=dict)  # a model's calls of each function, and its size
 
     def count(self) -> tuple[int, int]:
         """How many numbers it holds, and how many of those by their spread."""
@@ -95,7 +109,9 @@ class ConfigCheck:
     changes: tuple[Change, ...] = ()
     differences: tuple[str, ...] = ()  # in the config and in library versions
     findings: tuple[str, ...] = ()  # a model's, in brief
+    faults: tuple[Finding, ...] = ()  # a model's, of kinds that weren't accepted
+    redraws: int = 0  # the seeds whose spread a model was held to, if its draws aren't the baseline's
 
     @property
     def passed(self) -> bool:
-        return not (self.unmet or self.missing or self.changes)
+        return not (self.unmet or self.missing or self.changes or self.faults)

@@ -1,8 +1,8 @@
 """One record for each kind of experiment."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -28,6 +28,8 @@ class Record:
     notes: tuple[str, ...] = ()  # what was assumed in reading data, and what tuning chose
     stacks: tuple[StackResult, ...] = ()
     unmet: tuple[str, ...] = ()  # the entries of `expect` that failed
+    # The absolute paths in its findings' commands, each with the form that it takes once the result is passed on.
+    private_paths: Mapping[str, str] = field(default_factory=dict)
 
     def __getitem__(self, label: str) -> StackResult:
         for stack in self.stacks:
@@ -48,6 +50,15 @@ class Record:
     @property
     def findings(self) -> list[Finding]:
         return [finding for stack in self.stacks for finding in stack.findings]
+
+    def without_private_paths(self) -> Self:
+        def shared(finding: Finding) -> Finding:
+            for path, short in self.private_paths.items():
+                finding = replace(finding, next=finding.next.replace(path, short))
+            return finding
+
+        stacks = tuple(replace(stack, findings=tuple(map(shared, stack.findings))) for stack in self.stacks)
+        return replace(self, stacks=stacks, private_paths={}) if self.private_paths else self
 
     def tables(self) -> dict[str, Iterator[Table]]:
         """Each CSV file by its stem, a stack at a time."""
@@ -131,6 +142,8 @@ class RepairRecord(RunRecord):
 
     edits: list[Edit]
     unhandled: list[str]  # what couldn't be edited
+    loss_before: float | None  # None where there is no loss
+    loss_after: float | None
     shapes: Mapping[str, Any]  # of every parameter; for a tied one, the name that it is tied to
     parameter_tables: Mapping[str, list[Row]]  # by stack
 
@@ -144,8 +157,7 @@ class RepairRecord(RunRecord):
 
     @property
     def edited_shapes(self) -> dict[str, tuple[int, ...]]:
-        names = (name for edit in self.edits for name in (edit.parameter, edit.magnitude) if name)
-        return {name: tuple(self.shapes[name]) for name in names}
+        return {name: tuple(self.shapes[name]) for edit in self.edits for name in edit.tensors}
 
     def tables(self) -> dict[str, Iterator[Table]]:
         return super().tables() | _parameter_tables(self.parameter_tables)

@@ -69,7 +69,7 @@ class Layout:
 
     batch: int
     units: Array  # for each site, how many numbers one input has there
-    flat_by_design: float  # the share of entries that the activation leaves saturated when all is well
+    flat_by_design: float | Array  # the share of entries that are saturated when all is well, for all sites or each
     has_skips: bool
     has_batch_norm: bool
     has_noise: bool  # whether two passes differ, as under dropout
@@ -77,6 +77,8 @@ class Layout:
     pools: bool = False  # whether the output is one answer for a whole sequence or image
     has_zero_weights: bool = False
     attention_sites: Mapping[int, str] = field(default_factory=dict)  # by layer
+    learned: tuple[int, ...] = ()  # the layers whose weights have learned
+    exempt: tuple[int, ...] = ()  # the layers that aren't judged
 
     def place(self, layer: int) -> str:
         return site_text(self.site(layer))
@@ -165,6 +167,11 @@ class Measurement:
     @property
     def layout(self) -> Layout:
         return self.seeds.layout
+
+    @property
+    def at_start(self) -> Measurement:
+        """The same, with whatever has learned left out of the judgement. A simulated stack has learned nothing."""
+        return self
 
     @cached_property
     def median(self) -> Profile:

@@ -1,8 +1,9 @@
 """What is known of a real model beyond the statistics along its trunk."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import cached_property
 
 from actlab.records.measurement import Measurement
 from actlab.records.tables import Row
@@ -71,6 +72,7 @@ class Blowup:
     format: str
     is_nan: bool
     layer: int = 0
+    count: int = 0  # of a parameter's numbers that are NaN or infinite
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,6 @@ class Head:
     first_loss: float  # measured if `has_labels`, and else what random labels would give
     has_labels: bool
     target_rms: float
-    looks_trained: bool
 
     @property
     def is_mostly_bias(self) -> bool:
@@ -121,11 +122,22 @@ class Memory:
     layer: int
     steps: int
     log10_kept: float
+    weights: tuple[str, ...]
     is_read_throughout: bool = False  # whether the loss reads every step, so that each gets a gradient of its own
 
     @property
     def is_short(self) -> bool:
         return self.log10_kept < min(_FORGOTTEN, _AT_ONCE * self.steps * self.is_read_throughout)
+
+
+@dataclass(frozen=True)
+class Learning:
+    """What a model's parameters have learned, by their names. For a fresh model all of these are empty."""
+
+    learned: frozenset[str] = frozenset()  # the rules for a model's start don't judge these
+    kept: frozenset[str] = frozenset()  # no edit may replace these: they have learned, or may have
+    new_branch_ends: frozenset[str] = frozenset()  # new layers among the kept, which are too large and may be zeroed
+    doubt: str | None = None  # why some are kept that aren't known to have learned
 
 
 @dataclass(frozen=True)
@@ -137,10 +149,32 @@ class ModelFacts:
     lone_value: LoneValue | None = None
     memories: tuple[Memory, ...] = ()
     input_site: str | None = None  # the first weights that a float input meets
+    input_weights: tuple[str, ...] = ()
     untrained_norms: tuple[str, ...] = ()  # batch norms in eval mode, which the trunk was judged without
     has_gradients: bool = True
+    learned: frozenset[str] = frozenset()  # the names of parameters
+
+    @property
+    def at_start(self) -> "ModelFacts":
+        """The facts about the parts that haven't learned."""
+        head = self.head
+        is_new = head is not None and (head.weight not in self.learned if head.weight else not self.learned)
+        return replace(
+            self,
+            head=head if is_new else None,
+            parameters=tuple(each for each in self.parameters if each.name not in self.learned),
+            memories=tuple(each for each in self.memories if self.learned.isdisjoint(each.weights)),
+            input_site=self.input_site if self.learned.isdisjoint(self.input_weights) else None,
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class ModelMeasurement(Measurement):
     facts: tuple[ModelFacts, ...] = ()  # for each seed
+
+    @cached_property
+    def at_start(self) -> Measurement:
+        if not (self.layout.learned or any(each.learned for each in self.facts)):
+            return self
+        seeds = replace(self.seeds, layout=replace(self.layout, exempt=self.layout.learned))
+        return replace(self, seeds=seeds, facts=tuple(each.at_start for each in self.facts))

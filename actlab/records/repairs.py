@@ -7,6 +7,7 @@ from typing import Any
 _CHANGES = {
     "resize": "rescaled to a root mean square of {:g}",
     "normal": "drawn anew with a deviation of {:g}",
+    "mend": "{:,.0f} of its numbers set to 0",
     "constant": "set to {:g}",
     "orthogonal": "made orthogonal, with a gain of {:g}",
 }
@@ -14,7 +15,10 @@ _CHANGES = {
 
 @dataclass(frozen=True)
 class Edit:
-    """One change to some `rows` of a parameter, or to all. `details` are an orthogonal matrix's bases."""
+    """One change to some `rows` of a parameter, or to all. `details` are an orthogonal matrix's bases.
+
+    The `size` of a mend is how many numbers it sets.
+    """
 
     parameter: str
     action: str
@@ -24,6 +28,11 @@ class Edit:
     transposed: bool = False  # whether the rows lie along its second axis
     magnitude: str | None = None  # the parameter that holds the rows' lengths, under a weight norm
     details: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def tensors(self) -> list[str]:
+        """The names of the parameters that it changes."""
+        return [self.parameter, *filter(None, [self.magnitude])]
 
     @property
     def change(self) -> str:

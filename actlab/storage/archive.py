@@ -1,6 +1,7 @@
 """A record as the files of its folder. docs/results.md describes the format."""
 
 import json
+import math
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -38,6 +39,11 @@ def _training_summary(training: Training) -> dict[str, Any]:
     }
 
 
+def _loss(value: float | None) -> float | str | None:
+    """JSON has no NaN or infinity, so those are written as text."""
+    return value if value is None or math.isfinite(value) else str(value)
+
+
 def manifest_of(record: Record) -> dict[str, Any]:
     manifest: dict[str, Any] = {
         "kind": record.kind,
@@ -64,6 +70,7 @@ def manifest_of(record: Record) -> dict[str, Any]:
                 "edits": [{**asdict(each), "change": each.change} for each in record.edits],
             }
             manifest |= {"unhandled": record.unhandled, "shapes": record.shapes}
+            manifest |= {"loss_before": _loss(record.loss_before), "loss_after": _loss(record.loss_after)}
         case SweepRecord():
             manifest["sweep"] = {"stacks": record.labels, "axes": record.axes, "critical": record.critical}
     return manifest

@@ -48,13 +48,15 @@ def write_baseline(path: Path, baseline: Baseline) -> None:
         if stack.columns
     )
     findings = _lines(map(json.dumps, baseline.findings))
+    draws = _lines(f"  {json.dumps(name)}: {json.dumps(bits)}" for name, bits in baseline.draws.items())
+    model = f'"structure": {json.dumps(baseline.structure)},\n"draws": {{\n{draws}\n}},\n' if draws else ""
     text = (
         f'{{\n"format": {FORMAT},\n"versions": {json.dumps(baseline.versions)},\n"config": {{\n{config}\n}},\n'
         f'"data": {json.dumps(baseline.data)},\n'
-        f'"findings": [{findings}],\n'
+        f'"findings": [{findings}],\n{model}'
         f'"columns": {json.dumps(_COLUMNS)},\n"stacks": {{\n{stacks}\n}}\n}}\n'
     )
-    replace_file(path, text.encode(), keep=False)
+    replace_file(path, text.encode())
 
 
 def _read_stack(rows: list[list[Any]], thinned: bool) -> StackBaseline:
@@ -93,7 +95,10 @@ def read_baseline(path: Path, replacing: bool = False) -> Baseline | None:
             raise ValueError("a stack has no label")
         stacks = {label: _read_stack(rows, "sweep" in plain["config"]) for label, rows in document["stacks"].items()}
         findings = tuple((kind, site, severity) for kind, site, severity in plain.get("findings", ()))
-        return Baseline(plain["config"], dict(plain["versions"]), stacks, findings, dict(plain.get("data", {})))
+        draws = {name: "".join(bits) for name, bits in plain.get("draws", {}).items()}
+        structure = {name: int(count) for name, count in plain.get("structure", {}).items()}
+        data = dict(plain.get("data", {}))
+        return Baseline(plain["config"], dict(plain["versions"]), stacks, findings, data, draws, structure)
     except FileNotFoundError:
         return None
     except ActlabError:

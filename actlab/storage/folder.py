@@ -46,20 +46,16 @@ def write_file(path: Path, pieces: Iterable[bytes]) -> int:
     return checksum
 
 
-def replace_file(path: Path, content: bytes, keep: bool = True) -> Path | None:
-    """Write a file in one step. With `keep`, other content that was there moves to NAME.1, NAME.2, ..."""
-    staging, kept = hidden_beside(path), None
+def replace_file(path: Path, content: bytes) -> None:
+    """Write a file in one step."""
+    staging = hidden_beside(path)
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             write_file(staging, [content])
-            if keep and path.exists() and path.read_bytes() != content:
-                names = (path.with_name(f"{path.name}.{number}") for number in itertools.count(1))
-                kept = path.rename(next(name for name in names if not os.path.lexists(name)))
             os.replace(staging, path)
         finally:
             staging.unlink(missing_ok=True)
-    return kept
 
 
 def read_manifest(folder: Path) -> dict[str, Any] | None:

@@ -142,7 +142,9 @@ def _edit(written: dict[str, Any]) -> Edit:
 
 def _repair(folder: _Folder) -> Fields:
     manifest = folder.manifest
+    losses = {key: manifest.get(key) for key in ("loss_before", "loss_after")}
     return _run(folder) | {
+        **{key: None if value is None else float(value) for key, value in losses.items()},
         "edits": [_edit(each) for each in manifest["edits"]],
         "unhandled": manifest["unhandled"],
         "shapes": manifest["shapes"],

@@ -30,7 +30,10 @@ def _blowup_words(blowup: Blowup) -> tuple[str, str | None]:
     value, function = "NaN" if blowup.is_nan else "infinity", blowup.function
     match blowup.holder:
         case "parameter":
-            return f"The parameter itself holds {value}, and so does all that follows from it.", None
+            return (
+                f"The parameter itself holds {value}, in {blowup.count:,} of its numbers, and spoils all that follows.",
+                None,
+            )
         case "buffer":
             return "The buffer itself holds NaN.", "Reset it, and check the file or code that it came from."
         case "input":
@@ -63,7 +66,7 @@ def _first_blowup(is_nan: bool, facts: ModelFacts, profile: Profile) -> Iterator
 UNDEFINED = Rule(
     "undefined",
     "Initialise the parameter afresh, and check the file or code that it came from.",
-    (
+    always=(
         partial(
             _first,
             "undefined",
@@ -76,10 +79,13 @@ UNDEFINED = Rule(
 OVERFLOW = Rule(
     "overflow",
     "Use smaller weights, or a norm in each layer.",
-    (partial(_first, "overflow", "grow past what float64 can follow", None), ModelTest(partial(_first_blowup, False))),
+    always=(
+        partial(_first, "overflow", "grow past what float64 can follow", None),
+        ModelTest(partial(_first_blowup, False)),
+    ),
 )
 UNDERFLOW = Rule(
     "underflow",
     "Use larger weights, or a norm in each layer.",
-    (partial(_first, "underflow", "shrink past what float64 can follow", None),),
+    always=(partial(_first, "underflow", "shrink past what float64 can follow", None),),
 )

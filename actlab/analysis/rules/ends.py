@@ -30,7 +30,8 @@ def _is_unscaled(facts: ModelFacts, profile: Profile) -> bool:
     if facts.input_site is None or not size:
         return False
     if size > _LARGE_INPUT:
-        return _rms(first) > _LARGE_ROW or first["saturated"].floats()[0, 0] > _FLAT + profile.layout.flat_by_design / 2
+        most_flat = _FLAT + np.ravel(profile.layout.flat_by_design)[0] / 2
+        return _rms(first) > _LARGE_ROW or first["saturated"].floats()[0, 0] > most_flat
     return size < _SMALL_INPUT and first["signal_var"].floats()[0, 0] < _FAINT_SIGNAL * _SMALL_INPUT
 
 
@@ -54,8 +55,6 @@ def _excess(head: Head) -> tuple[float, float]:
 
 
 def _severity(head: Head) -> str | None:
-    if head.looks_trained and not head.has_labels:  # it may be sure, and right
-        return None
     over_warning, over_fault = _excess(head)
     return FAULT if over_fault > 1 else WARNING if over_warning > 1 else None
 
@@ -130,11 +129,11 @@ LARGE_OUTPUT = Rule(
 SOFTMAX_BEFORE_LOSS = Rule(
     "softmax_before_loss",
     "Remove the softmax or sigmoid, and give the logits to cross_entropy or binary_cross_entropy_with_logits.",
-    (ModelTest(_softmax_before_loss),),
+    always=(ModelTest(_softmax_before_loss),),
 )
 LONE_VALUE = Rule(
     "lone_value",
     "Check its axis, or remove it. For one output, use a sigmoid or binary_cross_entropy_with_logits.",
-    (ModelTest(_lone_value),),
+    always=(ModelTest(_lone_value),),
 )
-EVAL_MODE = Rule("eval_mode", "Call model.train() before training or probing.", (ModelTest(_eval_mode),))
+EVAL_MODE = Rule("eval_mode", "Call model.train() before training or probing.", always=(ModelTest(_eval_mode),))

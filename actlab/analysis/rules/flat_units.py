@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from actlab.analysis.rules.parameters import BEHIND_DEAD_UNITS
+from actlab.analysis.rules.parameters import BEHIND_DEAD_UNITS, MUCH_BEHIND_DEAD_UNITS
 from actlab.analysis.rules.rule import ANYWHERE, NEVER, WIDESPREAD, Limit, Relaxed, Rule
 from actlab.records.measurement import Profile
 from actlab.scaled import Array
 
 _HALF_FLAT = 0.25  # an activation that is flatter than this by design, as ReLU is, gets more room
+_WIDE = 64  # units: in a layer of this many, saturation isn't chance
 
 
 def _all_flat(profile: Profile) -> Array:
@@ -20,8 +21,19 @@ def _all_flat(profile: Profile) -> Array:
 def _excess_saturation(profile: Profile) -> Array:
     """Of the values that should have a slope, the share that have none, over the share allowed."""
     natural = profile.layout.flat_by_design
-    allowed = 0.5 if natural > _HALF_FLAT else 0.4
-    return (profile.columns["saturated"].floats() - natural) / np.float64(1 - natural) / allowed
+    allowed = np.where(natural > _HALF_FLAT, 0.5, 0.4)
+    return (profile.columns["saturated"].floats() - natural) / np.subtract(1, natural) / allowed
+
+
+def _saturated_bottleneck(profile: Profile) -> Array:
+    """The saturated share of each wide layer that has no skip around it, unless its activation is half flat."""
+    layout = profile.layout
+    is_judged = (layout.units >= _WIDE) & (layout.flat_by_design <= _HALF_FLAT) & (not layout.has_skips)
+    return np.where(is_judged, profile.columns["saturated"].floats(), np.nan)
+
+
+def _saturated_evidence(profile: Profile, layer: int) -> str:
+    return f"{_share('saturated', profile, layer)} of the values lie where the activation is flat."
 
 
 def _share(column: str, profile: Profile, layer: int) -> str:
@@ -31,8 +43,8 @@ def _share(column: str, profile: Profile, layer: int) -> str:
 DEAD_UNITS = Rule(
     "dead_units",
     "Use zero biases and centred inputs, a wider layer, or an activation with a leak.",
-    (
-        BEHIND_DEAD_UNITS,
+    always=(
+        MUCH_BEHIND_DEAD_UNITS,
         Limit(
             _all_flat,
             lambda profile, layer: "The layer is dead: no unit has a slope for any input of the batch.",
@@ -40,6 +52,9 @@ DEAD_UNITS = Rule(
             fault=0.5,
             scan=ANYWHERE,
         ),
+    ),
+    at_start=(
+        BEHIND_DEAD_UNITS,
         Limit(
             lambda profile: profile.columns["dead"].floats(),
             lambda profile, layer: f"{_share('dead', profile, layer)} of the units have no slope for any input.",
@@ -55,13 +70,12 @@ SATURATED = Rule(
     (
         Limit(
             _excess_saturation,
-            lambda profile, layer: (
-                f"{_share('saturated', profile, layer)} of the values lie where the activation is flat."
-            ),
+            _saturated_evidence,
             warning=1,
             fault=NEVER,
             relaxed=Relaxed(1.5, NEVER),
             scan=WIDESPREAD,
         ),
+        Limit(_saturated_bottleneck, _saturated_evidence, warning=0.5, fault=NEVER, scan=ANYWHERE),
     ),
 )

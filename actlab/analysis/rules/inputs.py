@@ -67,6 +67,10 @@ def _signal_share(profile: Profile) -> Array:
     return np.where(profile.reached & _can_tell_signal(profile), share, np.nan)
 
 
+def _trained_signal_share(profile: Profile) -> Array:
+    return _signal_share(profile) + (0 if profile.layout.learned else np.nan)
+
+
 def _merged_evidence(profile: Profile, layer: int) -> str:
     share, site = _signal_share(profile)[0], profile.layout.place
     known = np.flatnonzero(~np.isnan(share))
@@ -144,12 +148,14 @@ _MERGED = Limit(
     under=True,
     relaxed=Relaxed(-2.5, -3.5, lambda layout: layout.pools),
 )
+# A trained network may share most of its variance between inputs, but one that has all but none left has failed.
+_LOST = Limit(_trained_signal_share, _merged_evidence, warning=NEVER, fault=-3.5, under=True)
 
 COLLAPSED_INPUTS = Rule(
     "collapsed_inputs",
     "Use zero biases, weights that keep the variance, less dropout, or skips.",
-    (
-        _identical_inputs,
+    always=(_identical_inputs, _LOST),
+    at_start=(
         Limit(_signal_to_noise_for_its_shape, _noise_evidence, warning=-0.75, fault=-1.05, under=True),
         Limit(_signal_to_noise, _noise_evidence, warning=-1.7, fault=NEVER, under=True),
         _MERGED,

@@ -108,20 +108,26 @@ _CUT_BRANCHES = partial(
     "To start a branch at zero, give its last linear map gain=0.",
 )
 BEHIND_DEAD_UNITS = ModelTest(_behind_dead_units)
+MUCH_BEHIND_DEAD_UNITS = ModelTest(
+    lambda facts, profile: (each for each in _behind_dead_units(facts, profile) if each.severity == FAULT)
+)
 
-FROZEN = Rule("frozen", "Call requires_grad_(True) on the parameters that should learn.", (ModelTest(_all_frozen),))
+FROZEN = Rule(
+    "frozen", "Call requires_grad_(True) on the parameters that should learn.", always=(ModelTest(_all_frozen),)
+)
 DETACHED = Rule(
     "detached",
     "Remove the detach(), .data, no_grad() or trip through NumPy. If it is meant, freeze the parameters before it.",
-    (ModelTest(_detached),),
+    always=(ModelTest(_detached),),
 )
 UNUSED_PARAMETERS = Rule(
     "unused_parameters",
     "Use them in forward() and in the loss, or else remove or freeze them.",
-    (ModelTest(_unregistered), ModelTest(_unused)),
+    at_start=(ModelTest(_unused),),
+    always=(ModelTest(_unregistered),),
 )
 ZERO_FACTORS = Rule(
-    "zero_factors", "Draw all but the last of them at random.", (ModelTest(_zero_factors), _ZERO_BRANCHES)
+    "zero_factors", "Draw all but the last of them at random.", always=(ModelTest(_zero_factors), _ZERO_BRANCHES)
 )
 NO_GRADIENT = Rule(
     "no_gradient",

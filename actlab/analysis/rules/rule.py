@@ -29,13 +29,23 @@ Test = Callable[[Measurement], Iterable[Symptom]]
 
 @dataclass(frozen=True)
 class Rule:
-    """One kind of finding. `advice` is what to change by hand, for where no command does it."""
+    """One kind of finding. `advice` is what to change by hand, for where no command does it.
+
+    Much that harms a start is normal after training, such as a low rank or sharp attention. So the tests `at_start`
+    judge only the layers that haven't learned, and those that hold `always` judge every layer.
+    """
 
     kind: str
     advice: str
-    tests: tuple[Test, ...]
+    at_start: tuple[Test, ...] = ()
+    always: tuple[Test, ...] = ()
     moot_after: tuple[str, ...] = ()  # kinds of fault that leave nothing for this rule to measure
     explains_others: bool = False  # whether, even as a warning, it is the cause of whatever else is found
+
+    def tests(self, measurement: Measurement) -> Iterator[tuple[Test, Measurement]]:
+        """Yield each test with what it judges."""
+        yield from ((test, measurement) for test in self.always)
+        yield from ((test, measurement.at_start) for test in self.at_start)
 
 
 def last_known(values: Array) -> Array:
@@ -55,6 +65,7 @@ class Scan:
 
     worst: Callable[[Array], Array]
     onset: Callable[[Array, float], Array]
+    direction: int = 0  # in which readings build up from layer to layer: 1 forward, -1 backward, or 0 if they don't
 
 
 def _first_over(values: Array, limit: float) -> Array:
@@ -67,10 +78,11 @@ def _first_or_quarter(values: Array) -> Array:
     return np.fmax(values[..., 0], ranked[..., -1 - values.shape[-1] // 4])
 
 
-AT_THE_OUTPUT = Scan(last_known, lambda values, limit: _stays_from(values <= limit))
+AT_THE_OUTPUT = Scan(last_known, lambda values, limit: _stays_from(values <= limit), direction=1)
 AT_THE_INPUT = Scan(
     lambda values: last_known(values[..., ::-1]),
     lambda values, limit: values.shape[-1] - 1 - _stays_from(values[..., ::-1] <= limit),
+    direction=-1,
 )
 WIDESPREAD = Scan(_first_or_quarter, _first_over)
 ANYWHERE = Scan(lambda values: np.fmax.reduce(values, axis=-1), _first_over)
@@ -114,7 +126,17 @@ class Limit:
         """For each network, whether it passes the threshold, and from which layer."""
         sign = -1 if self.under else 1
         readings = sign * self.read(profile)
-        return self.scan.worst(readings) > sign * threshold, self.scan.onset(readings, sign * threshold)
+        layers = np.setdiff1d(np.arange(profile.depth), profile.layout.exempt) if profile.layout.exempt else None
+        if layers is None:
+            return self.scan.worst(readings) > sign * threshold, self.scan.onset(readings, sign * threshold)
+        if not layers.size:
+            return np.zeros(len(readings), bool), np.zeros(len(readings), int)
+        passed = self.scan.worst(readings[:, layers]) > sign * threshold
+        # Trouble that is already there in the exempt layers that it comes from isn't the judged layers' own.
+        source = layers[0] - 1 if self.scan.direction > 0 else layers[-1] + 1
+        if self.scan.direction and 0 <= source < profile.depth:
+            passed &= ~(readings[:, source] > sign * self.thresholds(profile.layout)[WARNING])
+        return passed, layers[self.scan.onset(readings[:, layers], sign * threshold).clip(0, len(layers) - 1)]
 
     def __call__(self, measurement: Measurement) -> Iterator[Symptom]:
         median = measurement.median

@@ -16,7 +16,7 @@ from actlab.scaled import Array
 
 _WARNING_SHARE, _FAULT_SHARE = 0.25, 0.5
 
-FAILING_SEEDS = Rule("failing_seeds", "Use wider layers, orthogonal weights, or an activation with a leak.", ())
+FAILING_SEEDS = Rule("failing_seeds", "Use wider layers, orthogonal weights, or an activation with a leak.")
 
 
 @dataclass(frozen=True)
@@ -50,12 +50,12 @@ def seed_faults(measurement: Measurement, rules: Sequence[Rule]) -> SeedFaults:
         index = measurement.seed_numbers.index(breakdown.seed)
         kinds[index], layers[index] = breakdown.kind, breakdown.layer
     for rule in rules:
-        for test in rule.tests:
+        for test, judged in rule.tests(measurement):
             if isinstance(test, Limit) and not np.isnan(threshold := test.thresholds(measurement.layout)[FAULT]):
-                passed, onsets = test.passes(measurement.seeds, threshold)
+                passed, onsets = test.passes(judged.seeds, threshold)
                 new = passed & (kinds == "")
                 kinds[new], layers[new] = rule.kind, onsets[new]
-            for index, symptoms in enumerate(test.by_seed(measurement) if isinstance(test, ModelTest) else ()):
+            for index, symptoms in enumerate(test.by_seed(judged) if isinstance(test, ModelTest) else ()):
                 if not kinds[index] and (faults := [each for each in symptoms if each.severity == FAULT]):
                     kinds[index], layers[index] = rule.kind, faults[0].layer
     return SeedFaults(kinds, layers)

@@ -1,0 +1,243 @@
+"""Telling the parts of a model that have learned from those that are still as they were drawn.
+
+Trained weights pass more of the signal than shuffled ones would, which shows that they have learned. Fainter signs
+show only that they may have. Either way they are kept, with all that feeds them, since they depend on it. The
+thresholds were set on the networks of tests/trained_family.py with seeds under 1,000.
+"""
+
+import math
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from actlab.pytorch.evidence import Weights, bias_edge_width, is_matrix, weights_in
+from actlab.pytorch.functions import Role
+from actlab.pytorch.graph import Node, ancestors, descendants
+from actlab.pytorch.parts import ends_a_branch
+from actlab.pytorch.passes import Pass
+from actlab.pytorch.readings import moments
+from actlab.pytorch.trunk import Stream
+from actlab.records.models import Learning
+from actlab.statistics.alignment import normal_score
+
+_SURE, _DOUBTFUL = 5, 3.3  # scores, which chance passes once in 3 million times and once in 2,000
+_FAINT = 1.5  # a sample of layers that scores less than this is fresh
+_PLAINLY_TRAINED = 10  # where the typical trained layer scores this, one that scores nothing is new
+_BLURRED_EDGE, _SHARP_EDGE = 3, 2  # fresh uniform draws measured 0.5 to 1.9
+_SHARP_EDGE_SIZE = 512  # fewer numbers can't show that an edge is still sharp
+_UNEVEN = 4  # fresh draws measured up to 2.3
+_UNLIKE, _FAR_OFF = 5, 25  # a layer this many times the others' size wasn't trained with them: probably, and surely
+_UPDATES = 20  # more writes to a parameter than any initialiser makes
+_SAMPLED_ENDS, _SAMPLED_BETWEEN = 3, 4  # layers
+_WEIGHTS = (Role.WEIGHT, Role.RECURRENT, Role.EMBEDDING)
+
+
+@dataclass(frozen=True)
+class Inquiry:
+    """Evidence that takes more work than one pass, and that is worth it before an edit."""
+
+    fits_its_labels: Callable[[], bool]
+    loaded: Callable[[], frozenset[str]]  # the parameters that a builder gives alike, whatever it draws
+
+
+def _own_score(layer: Weights) -> float:
+    return max(layer.scores.signal, layer.scores.rows)
+
+
+def _pooled_score(layers: Sequence[Weights]) -> float:
+    signal, rows = (sum(getattr(each.scores, name) for each in layers) for name in ("signal", "rows"))
+    return max(signal, rows) / math.sqrt(len(layers) or 1)
+
+
+def _departure(layers: Sequence[Weights]) -> float:
+    """Return a score for any departure from chance. Weights that began too large learn to pass less."""
+    scores = np.array([score for each in layers for score in (each.scores.signal, each.scores.mean) if score])
+    either_way = normal_score(float(scores @ scores), len(scores), 2 * len(scores))
+    return max(either_way, _pooled_score(layers), _pooled_score(layers[-1:]))
+
+
+def _is_too_large(layer: Weights, usual_gain: float) -> bool:
+    return layer.gain > _UNLIKE * max(usual_gain, 1)
+
+
+def _is_as_drawn(layer: Weights, usual_gain: float) -> bool:
+    """Return whether a layer bears a mark that training would have removed."""
+    if max(_own_score(layer), abs(layer.scores.mean)) > _SURE:
+        return False
+    is_sharp = layer.matrix.numel() >= _SHARP_EDGE_SIZE and layer.edge_width < _SHARP_EDGE
+    # A head can also grow to reach its targets, and with one output it has too few weights to show that.
+    is_unaligned = len(layer.matrix) > 1 and max(layer.scores.signal, layer.scores.mean) < _DOUBTFUL
+    is_far_off = not min(usual_gain, 1) / _FAR_OFF < layer.gain < max(usual_gain, 1) * _FAR_OFF
+    is_unlike = is_far_off or (is_unaligned and _is_too_large(layer, usual_gain))
+    return layer.has_constant_bias or is_sharp or is_unlike or not layer.matrix.std() > 0
+
+
+def _has_moved(run: Pass, norm: Node) -> bool:
+    """Return whether a norm's scale and shift have left their constants. Some initialisers draw the scale alone."""
+    scales, shifts = ([moments(run.parameters[name]) for name in norm.parameters(slot)] for slot in ("weight", "bias"))
+    return bool(scales) and 0 < scales[0].std < scales[0].mean / 2 and all(each.std for each in shifts)
+
+
+def _sign_of_training(run: Pass, model: Any, layers: Sequence[Weights]) -> str | None:
+    """Return the reason to think that these layers have been trained, if there is one."""
+    if not layers:
+        return None
+    if _departure(layers) > _DOUBTFUL:
+        return "they line up with the signal more than fresh draws would"
+    blurred = any(width > _BLURRED_EDGE for width in (*(each.edge_width for each in layers), bias_edge_width(layers)))
+    uneven = sum(each.unevenness > _UNEVEN for each in layers)
+    after = run.nodes[layers[0].node.index :]
+    norms = [node for node in after if node.role is Role.NORM and node.operands][:1]
+    if blurred or 3 * uneven > len(layers) or any(_has_moved(run, each) for each in norms):
+        return "their values have moved from where an initialiser leaves them"
+    parameters = dict(model.named_parameters())
+    own = (parameters[each.name] for each in layers if each.name in parameters)
+    if any(not each.is_inference() and each._version > _UPDATES for each in own):
+        return "they have been updated many times"
+    return None
+
+
+def _before_new_end(run: Pass, model: Any, layers: list[Weights], usual_gain: float) -> list[Weights]:
+    """Return the layers without their new end: any that are as drawn, with later ones that show no training."""
+    end = len(layers)
+    for place in reversed(range(len(layers))):
+        if _is_as_drawn(layers[place], usual_gain):
+            if _sign_of_training(run, model, layers[place + 1 : end]):
+                break
+            end = place
+    return layers[:end]
+
+
+def _sampled(layers: Sequence[Weights]) -> list[Weights]:
+    """Return the first and last layers, which training moves most, and a few between."""
+    between = layers[_SAMPLED_ENDS:-_SAMPLED_ENDS]
+    spread = between[:: len(between) // _SAMPLED_BETWEEN + 1]
+    return list(dict.fromkeys([*layers[:_SAMPLED_ENDS], *spread, *layers[-_SAMPLED_ENDS:]]))
+
+
+def _parameters_of(nodes: Iterable[Node]) -> frozenset[str]:
+    return frozenset(name for node in nodes for name in node.parameters())
+
+
+def _feeding(layers: Iterable[Weights]) -> set[Node]:
+    return ancestors((each.node for each in layers), with_controls=True)
+
+
+def _learned_leftovers(run: Pass) -> set[str]:
+    """Return the parameters of a trained model that this pass didn't use, but for modules that are new."""
+    unused = run.parameters.keys() - _parameters_of(run.nodes)
+    matrices = (Weights(run.main.entry, name, run.parameters[name], None, None) for name in unused)
+    new = {
+        each.name.rpartition(".")[0]
+        for each in matrices
+        if is_matrix(each.matrix) and len(each.matrix) > 1 and _own_score(each) < _SURE
+    }
+    return {name for name in unused if name.rpartition(".")[0] not in new}
+
+
+def _is_constant(run: Pass) -> bool:
+    """Return whether every input gives the same output, so that nothing can have been learned from the inputs."""
+    shares = [each.reading.signal_share(run.batch) for each in (run.main.entry, run.main.rows[-1]) if each.reading]
+    return len(shares) == 2 and shares[1] < 1e-4 * shares[0]
+
+
+def _has_learned_too(run: Pass, model: Any, unsure: list[Weights], trained: list[Weights]) -> bool:
+    """Return whether layers that each show little have learned: together, or given the trained ones beside them."""
+    if _pooled_score(unsure) > _SURE:
+        return True
+    trained_nodes = {each.node for each in trained}
+    branches = (join.inside for stream in run.streams for join in stream.joins.values())
+    if any(unsure[0].node in inside and not trained_nodes.isdisjoint(inside) for inside in branches):
+        return True
+    return _is_plainly_trained(trained) and _sign_of_training(run, model, unsure) is not None
+
+
+def _is_plainly_trained(trained: list[Weights]) -> bool:
+    return bool(trained) and statistics.median(map(_own_score, trained)) > _PLAINLY_TRAINED
+
+
+def _doubt(run: Pass, model: Any, unsure: list[Weights], trained: list[Weights], inquiry: Inquiry | None) -> str | None:
+    """Return the reason to keep layers that aren't known to have learned, if there is one."""
+    if not _is_constant(run) and (sign := _sign_of_training(run, model, unsure)):
+        return sign
+    would_show = _is_plainly_trained(trained) and len(unsure[-1].matrix) > 1
+    if trained and not would_show:
+        return "they follow layers that have learned"
+    has_own_head = run.main.head is unsure[-1].node and not run.is_tied(unsure[-1].node)
+    if inquiry and has_own_head and inquiry.fits_its_labels():
+        return "the loss is lower than with the samples shuffled"
+    return None
+
+
+def _looks_fresh(run: Pass, model: Any, layers: list[Weights]) -> bool:
+    """Return whether a sample of a deep model's layers is enough to show that it is fresh."""
+    sample = _sampled(layers)
+    if len(sample) == len(layers):
+        return False
+    is_faint = max(map(_own_score, sample)) < _DOUBTFUL and _departure(sample) < _FAINT
+    return is_faint and not _sign_of_training(run, model, sample)
+
+
+def what_has_learned(run: Pass, model: Any, inquiry: Inquiry | None = None) -> Learning:
+    """Return which parameters have learned, and which must be kept. Without an inquiry, a sample may settle it."""
+    layers = weights_in(run)
+    if not layers or (not inquiry and _looks_fresh(run, model, layers)):
+        return Learning()
+    usual_gain = statistics.median(each.gain for each in layers[:-1] or layers)
+    trained = [each for each in layers if _own_score(each) > _SURE]
+    settled = _feeding(trained)
+    unsure = _before_new_end(run, model, [each for each in layers if each.node not in settled], usual_gain)
+    if unsure and _has_learned_too(run, model, unsure, trained):
+        settled, unsure = settled | _feeding(unsure), []
+    reason = _doubt(run, model, unsure, trained, inquiry) if unsure else None
+    if unsure and inquiry and not reason:
+        unsure = [each for each in unsure if each.name in inquiry.loaded() and not each.has_pattern]
+        reason = "the function gives the same values whatever it draws" if unsure else None
+    protected = settled | (_feeding(unsure) if reason else set())
+    if not protected:
+        return Learning()
+
+    def new_part(old: set[Node]) -> set[Node]:
+        return descendants(each.node for each in layers if each.node not in old) - old
+
+    # A new layer that feeds trained ones is judged as new. It may be edited only if it ends a branch, to silence it.
+    unaligned = [each for each in layers if _own_score(each) < _DOUBTFUL]
+    large = [each for each in unaligned if _is_too_large(each, usual_gain)]
+    inserted = large + [each for each in unaligned if _is_new_on_the_trunk(run, each)]
+    loud = [each.node for each in large if ends_a_branch(each.node)]
+    kept = run.parameters.keys() - (_parameters_of(new_part(protected)) - _parameters_of(protected))
+    learned = _parameters_of(set(run.nodes) - new_part(settled) - {each.node for each in inserted})
+    return Learning(
+        learned=learned | _learned_leftovers(run) if settled else frozenset(),
+        kept=frozenset(kept),
+        new_branch_ends=_parameters_of(loud),
+        doubt=reason,
+    )
+
+
+def _is_new_on_the_trunk(run: Pass, layer: Weights) -> bool:
+    return layer.node in run.main.path and (layer.has_constant_bias or layer.edge_width < _SHARP_EDGE)
+
+
+def learned_rows(run: Pass, stream: Stream, learned: frozenset[str]) -> tuple[int, ...]:
+    """Return the rows of a trunk whose latest weights have learned. A branch that adds nothing leaves them so."""
+
+    def is_new(node: Node) -> bool:
+        names = node.parameters("weight") if node.role in _WEIGHTS else []
+        return any(name not in learned for name in names)
+
+    if not learned:
+        return ()
+    places, found, has_learned = {node: row for row, node in enumerate(stream.rows)}, [], False
+    for node in stream.path:
+        if node.role in _WEIGHTS:
+            has_learned = not is_new(node)
+        elif join := stream.joins.get(node):
+            is_silent = join.branch.reading is not None and not join.branch.reading.moments.rms
+            has_learned = has_learned if is_silent else not any(map(is_new, join.inside))
+        if has_learned and node in places:
+            found.append(places[node])
+    return tuple(found)

@@ -1,0 +1,99 @@
+"""Whether `fix` harms networks that have learned, and whether it still mends their new heads and fresh networks.
+
+    python benchmarks/trained_models.py [small | fresh | pretrained] [--seeds FIRST LAST]
+
+The thresholds were set on seeds under 1,000. It needs mlxtend; the pretrained models need transformers, timm and Pillow.
+"""
+
+import argparse
+import copy
+import sys
+from collections import Counter
+from pathlib import Path
+
+import torch
+from torch import nn
+
+import actlab
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+import pretrained
+import trained_family
+
+HARM = 0.005  # of the accuracy, or of the variance explained
+
+
+def forms(case):
+    """The model as training left it, as a function loads it, and as a copy that has no history."""
+
+    def load():
+        model = trained_family.fresh(case.seed).model
+        model.load_state_dict(case.model.state_dict())
+        return model
+
+    return {"as trained": case.model, "loaded by a function": load, "a copy": copy.deepcopy(case.model)}
+
+
+def has_its_head_fixed(model, inputs):
+    """Give the last linear layer new weights that are far too large, and return whether `fix` edits that alone."""
+    name, head = [each for each in model.named_modules() if isinstance(each[1], nn.Linear)][-1]
+    head.reset_parameters()
+    nn.init.normal_(head.weight, std=50)
+    repair = actlab.fix(model, inputs)
+    is_cleared = all(each.kind != "large_output" for each in repair.findings)
+    return bool(repair.edits) and is_cleared and all(each.parameter.startswith(f"{name}.") for each in repair.edits)
+
+
+def small(seeds):
+    counts = Counter()
+    for case in filter(lambda each: each.has_learned, map(trained_family.trained, seeds)):
+        (inputs, loss), score = case.problem(), case.score(case.model)
+        counts["networks that learned"] += 1
+        for form, model in forms(case).items():
+            for given in (loss, None):
+                repair = actlab.fix(model, inputs, loss=given)
+                after = case.score(repair.apply(copy.deepcopy(case.model)))
+                counts[f"harmed: {form}, {'with' if given else 'no'} loss"] += after < score - HARM
+                if after < score - HARM:
+                    print(f"{case.description}; {form}: {score:.2f} to {after:.2f}", flush=True)
+        counts["bad heads fixed, and nothing else edited"] += has_its_head_fixed(copy.deepcopy(case.model), inputs)
+    return counts
+
+
+def fresh(seeds):
+    counts = Counter()
+    for case in map(trained_family.fresh, seeds):
+        inputs, loss = case.problem()
+        before = actlab.fix(case.model, inputs, loss=loss).before
+        said = [*before.stacks[0].notes, *(each.next for each in before.findings)]
+        counts["fresh networks"] += 1
+        counts["with a finding"] += bool(before.findings)
+        counts["taken for trained"] += any("learned" in each for each in said)
+    return counts
+
+
+def from_the_hub(seeds):
+    counts = Counter()
+    for name, build in {**pretrained.INTACT, **pretrained.WITH_A_NEW_HEAD}.items():
+        torch.manual_seed(seeds[0])
+        model, inputs = build()
+        repair = actlab.fix(model, inputs)
+        counts["pretrained models"] += 1
+        counts["with a finding or an edit"] += bool(repair.before.findings or repair.edits)
+        if name in pretrained.WITH_A_NEW_HEAD:
+            counts["with a new head"] += 1
+            counts["bad heads fixed, and nothing else edited"] += has_its_head_fixed(model, inputs)
+        print(f"{name}: {repair.before!r}", flush=True)
+    return counts
+
+
+PARTS = {"small": small, "fresh": fresh, "pretrained": from_the_hub}
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("parts", nargs="*")
+parser.add_argument("--seeds", type=int, nargs=2, default=(1000, 1300))
+arguments = parser.parse_args()
+torch.set_num_threads(1)
+torch.set_flush_denormal(True)
+for part in arguments.parts or PARTS:
+    for what, count in PARTS[part](range(*arguments.seeds)).items():
+        print(f"{what}: {count}")
