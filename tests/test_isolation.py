@@ -42,6 +42,7 @@ def process_state():
     modes = torch._C._len_torch_function_stack(), torch._C._len_torch_dispatch_stack()
     randomness = torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate()
     compiler = sys.modules.get("torch._dynamo.eval_frame")
+    modes += torch._C._get_torch_function_state(), str(torch._C._dispatch_tls_local_exclude_set())
     return modes, randomness, torch.is_grad_enabled(), torch.is_autocast_enabled("cpu"), compiler and compiler._stance
 
 

@@ -8,11 +8,11 @@ from actlab.pipeline.results import ProbeResult
 
 
 def run_probe(request: ModelRequest, watch: Any = None) -> ProbeResult:
-    from actlab.pipeline.model_runs import examine_seeds, probe_result
+    from actlab.pipeline.model_runs import examine_seeds, judged_result
 
     with request.blame():
         examinations = examine_seeds(request, watch)
-    return probe_result(examinations, request)
+    return judged_result(examinations, request)
 
 
 def probe(

@@ -14,7 +14,7 @@ from actlab.analysis.site_regression import (
     over_seeds,
     site_changes,
 )
-from actlab.pipeline.model_runs import examine_seeds, probe_result
+from actlab.pipeline.model_runs import examine_seeds, judged_result
 from actlab.pipeline.models import ModelRequest
 from actlab.pipeline.provenance import versions
 from actlab.pytorch import fingerprints
@@ -55,7 +55,7 @@ def _redrawn(request: ModelRequest, run: Pass, differing: frozenset[str]) -> Ite
     setup = Setup(run.setup.gradients, dtype=run.setup.dtype)
     made = None if request.has_builder else next(request.subjects())
     if made:
-        differing -= what_has_learned(run, made.model).kept
+        differing -= what_has_learned(run).kept
     for seed in range(request.keys.seed + 1, request.keys.seed + 1 + _REDRAWS):
         subject, values = resampled(made, differing, seed) if made else (request.rebuilt(seed), {})
         assert subject
@@ -81,7 +81,7 @@ def check_model(
     """The outcome, and the baseline to write, if there is one. `accepted` are the kinds of fault to let pass."""
     with request.blame():
         examinations = examine_seeds(request)
-    result, now = probe_result(examinations, request), _over_seeds(examinations)
+    result, now = judged_result(examinations, request), _over_seeds(examinations)
     findings = tuple((each.kind, each.site, each.severity) for each in result.findings)
     accepted |= {kind for kind, _, severity in (old.findings if old else ()) if severity == FAULT}
     faults = tuple(each for each in result.findings if each.severity == FAULT and each.kind not in accepted)

@@ -1,7 +1,7 @@
 """From a user's model to its judged result."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -20,7 +20,7 @@ from actlab.pipeline.provenance import versions
 from actlab.pipeline.results import ProbeResult
 from actlab.pytorch.examination import Examination, examine
 from actlab.pytorch.learning import what_has_learned
-from actlab.pytorch.passes import Setup
+from actlab.pytorch.passes import Pass, Setup
 from actlab.pytorch.plans import Plan
 from actlab.pytorch.profiles import histograms
 from actlab.pytorch.remedies import REMEDIES, replace_nan
@@ -84,10 +84,6 @@ def _describe(examination: Examination) -> dict[str, Any]:
     }
 
 
-def has_findings(examination: Examination) -> bool:
-    return bool(verdict_on([examination], range(1), lambda rule, seen: None).findings)
-
-
 def examine_seeds(request: ModelRequest, watch: Any = None) -> list[Examination]:
     found = []
     for subject in request.subjects():
@@ -96,8 +92,6 @@ def examine_seeds(request: ModelRequest, watch: Any = None) -> list[Examination]
         if watched and not found[-1].shown.run.watched:
             raise ActlabError("watch: none of those modules was called")
         found[-1].release()
-        if has_findings(found[-1]):  # else it makes no difference
-            found[-1].allow_for(what_has_learned(found[-1].judged.run, subject.model))
     return found
 
 
@@ -149,6 +143,18 @@ def _fingerprint(stack: StackResult, examination: Examination) -> str:
     content = [column.numbers() for column in stack.seeds.values()], stack.sites, stack.findings, examination.facts
     histograms = [(each.layer, each.counts.tolist()) for each in stack.histograms]
     return hashlib.sha256(repr((stack.label, content, histograms)).encode()).hexdigest()[:16]
+
+
+def judged_result(
+    examinations: Sequence[Examination], request: ModelRequest, ask: Callable[[Pass], Learning] = what_has_learned
+) -> ProbeResult:
+    """Return the result, allowing for what the model has learned. That is asked only where it has findings."""
+    result = probe_result(examinations, request)
+    if not result.findings or (learning := ask(examinations[0].judged.run)) == Learning():
+        return result
+    for examination in examinations:
+        examination.allow_for(learning)
+    return probe_result(examinations, request)
 
 
 def probe_result(examinations: Sequence[Examination], request: ModelRequest) -> ProbeResult:

@@ -6,7 +6,7 @@ from functools import cache, partial
 
 from actlab.analysis.strain import model_strain
 from actlab.decimals import format_number
-from actlab.pipeline.model_runs import has_findings, is_trunk_finding, probe_result
+from actlab.pipeline.model_runs import is_trunk_finding, judged_result, probe_result
 from actlab.pipeline.models import ModelRequest
 from actlab.pipeline.results import ProbeResult
 from actlab.pipeline.search import Trial, best_trial
@@ -15,7 +15,7 @@ from actlab.pytorch.examination import Examination, examine
 from actlab.pytorch.facts import amplifier
 from actlab.pytorch.learning import Inquiry, what_has_learned
 from actlab.pytorch.linear_start import start_linear
-from actlab.pytorch.passes import Setup
+from actlab.pytorch.passes import Pass, Setup
 from actlab.pytorch.plans import Plan
 from actlab.pytorch.redraws import fits_its_labels, loaded_parameters
 from actlab.pytorch.remedies import REMEDIES, silence_branches
@@ -63,10 +63,9 @@ class RepairSearch:
         self.cause_in_code: str | None = None  # where the signal grows, if only an absurd edit would offset that
         self.before = self._latest = self._attempt(None)
 
-    def _what_has_learned(self, examination: Examination) -> Learning:
-        run = examination.judged.run
+    def _what_has_learned(self, run: Pass) -> Learning:
         inquiry = Inquiry(partial(fits_its_labels, self._subject, run), self._loaded)
-        found = what_has_learned(run, self._subject.model, inquiry)
+        found = what_has_learned(run, inquiry)
         return replace(
             found,
             learned=found.learned - self._reset,
@@ -80,13 +79,15 @@ class RepairSearch:
         values = edited_values(dict(self._subject.model.named_parameters()), edits)
         examination = examine(self._subject, Setup(values=values))
         examination.release()
-        learning = self._learning or (self._what_has_learned(examination) if has_findings(examination) else Learning())
-        examination.allow_for(learning)
+        if self._learning:
+            examination.allow_for(self._learning)
+            result = probe_result([examination], self._request)
+        else:
+            result = judged_result([examination], self._request, self._what_has_learned)
         blowup = examination.facts.blowup
         if not (blowup and blowup.holder == "parameter"):  # else it is asked again, once the NaN no longer hides it
-            self._learning = learning
-        plan = plan or Plan(examination.judged.run, self._keep)
-        return Attempt(plan, examination, probe_result([examination], self._request))
+            self._learning = examination.learning
+        return Attempt(plan or Plan(examination.judged.run, self._keep), examination, result)
 
     def _trial(self, attempt: Attempt, edits_trunk: bool) -> Trial[Attempt]:
         fresh = [trunk for trunk in attempt.examination.trunks if not trunk.layout.learned]

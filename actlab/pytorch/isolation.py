@@ -33,6 +33,7 @@ class StandIns:
     def __init__(self) -> None:
         self.memory = SharedMemory()
         self.parameters: dict[str, Any] = {}  # by name
+        self.writes: dict[str, int] = {}  # for each original parameter
         self._by_identity: dict[int, tuple[Any, Any]] = {}  # each tensor, held so that its id lasts, and its stand-in
 
     def get(self, tensor: Any) -> Any | None:
@@ -79,6 +80,9 @@ class ModelCopy:
         for name, parameter in model.named_parameters():
             new_values = partial(self._parameter_values, values.get(name), dtype)
             stand_ins.parameters[name] = stand_ins.of(parameter, new_values)
+            stand_ins.writes[name] = (
+                0 if nn.parameter.is_lazy(parameter) or parameter.is_inference() else parameter._version
+            )
         for buffer in model.buffers():
             stand_ins.of(buffer, lambda values: converted(values.clone(), dtype))  # most are written to at every pass
         inputs = map_tensors(inputs, partial(self._input, first_parameter(model), dtype))

@@ -9,7 +9,6 @@ import math
 import statistics
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -31,7 +30,7 @@ _SHARP_EDGE_SIZE = 512  # fewer numbers can't show that an edge is still sharp
 _UNEVEN = 4  # fresh draws measured up to 2.3
 _UNLIKE, _FAR_OFF = 5, 25  # a layer this many times the others' size wasn't trained with them: probably, and surely
 _UPDATES = 20  # more writes to a parameter than any initialiser makes
-_SAMPLED_ENDS, _SAMPLED_BETWEEN = 3, 4  # layers
+_SAMPLED_ENDS, _SAMPLED_BETWEEN = 2, 3  # layers
 _WEIGHTS = (Role.WEIGHT, Role.RECURRENT, Role.EMBEDDING)
 
 
@@ -81,7 +80,7 @@ def _has_moved(run: Pass, norm: Node) -> bool:
     return bool(scales) and 0 < scales[0].std < scales[0].mean / 2 and all(each.std for each in shifts)
 
 
-def _sign_of_training(run: Pass, model: Any, layers: Sequence[Weights]) -> str | None:
+def _sign_of_training(run: Pass, layers: Sequence[Weights]) -> str | None:
     """Return the reason to think that these layers have been trained, if there is one."""
     if not layers:
         return None
@@ -93,19 +92,17 @@ def _sign_of_training(run: Pass, model: Any, layers: Sequence[Weights]) -> str |
     norms = [node for node in after if node.role is Role.NORM and node.operands][:1]
     if blurred or 3 * uneven > len(layers) or any(_has_moved(run, each) for each in norms):
         return "their values have moved from where an initialiser leaves them"
-    parameters = dict(model.named_parameters())
-    own = (parameters[each.name] for each in layers if each.name in parameters)
-    if any(not each.is_inference() and each._version > _UPDATES for each in own):
+    if any(run.writes.get(each.name, 0) > _UPDATES for each in layers):
         return "they have been updated many times"
     return None
 
 
-def _before_new_end(run: Pass, model: Any, layers: list[Weights], usual_gain: float) -> list[Weights]:
+def _before_new_end(run: Pass, layers: list[Weights], usual_gain: float) -> list[Weights]:
     """Return the layers without their new end: any that are as drawn, with later ones that show no training."""
     end = len(layers)
     for place in reversed(range(len(layers))):
         if _is_as_drawn(layers[place], usual_gain):
-            if _sign_of_training(run, model, layers[place + 1 : end]):
+            if _sign_of_training(run, layers[place + 1 : end]):
                 break
             end = place
     return layers[:end]
@@ -144,7 +141,7 @@ def _is_constant(run: Pass) -> bool:
     return len(shares) == 2 and shares[1] < 1e-4 * shares[0]
 
 
-def _has_learned_too(run: Pass, model: Any, unsure: list[Weights], trained: list[Weights]) -> bool:
+def _has_learned_too(run: Pass, unsure: list[Weights], trained: list[Weights]) -> bool:
     """Return whether layers that each show little have learned: together, or given the trained ones beside them."""
     if _pooled_score(unsure) > _SURE:
         return True
@@ -152,16 +149,16 @@ def _has_learned_too(run: Pass, model: Any, unsure: list[Weights], trained: list
     branches = (join.inside for stream in run.streams for join in stream.joins.values())
     if any(unsure[0].node in inside and not trained_nodes.isdisjoint(inside) for inside in branches):
         return True
-    return _is_plainly_trained(trained) and _sign_of_training(run, model, unsure) is not None
+    return _is_plainly_trained(trained) and _sign_of_training(run, unsure) is not None
 
 
 def _is_plainly_trained(trained: list[Weights]) -> bool:
     return bool(trained) and statistics.median(map(_own_score, trained)) > _PLAINLY_TRAINED
 
 
-def _doubt(run: Pass, model: Any, unsure: list[Weights], trained: list[Weights], inquiry: Inquiry | None) -> str | None:
+def _doubt(run: Pass, unsure: list[Weights], trained: list[Weights], inquiry: Inquiry | None) -> str | None:
     """Return the reason to keep layers that aren't known to have learned, if there is one."""
-    if not _is_constant(run) and (sign := _sign_of_training(run, model, unsure)):
+    if not _is_constant(run) and (sign := _sign_of_training(run, unsure)):
         return sign
     would_show = _is_plainly_trained(trained) and len(unsure[-1].matrix) > 1
     if trained and not would_show:
@@ -172,27 +169,27 @@ def _doubt(run: Pass, model: Any, unsure: list[Weights], trained: list[Weights],
     return None
 
 
-def _looks_fresh(run: Pass, model: Any, layers: list[Weights]) -> bool:
+def _looks_fresh(run: Pass, layers: list[Weights]) -> bool:
     """Return whether a sample of a deep model's layers is enough to show that it is fresh."""
     sample = _sampled(layers)
     if len(sample) == len(layers):
         return False
     is_faint = max(map(_own_score, sample)) < _DOUBTFUL and _departure(sample) < _FAINT
-    return is_faint and not _sign_of_training(run, model, sample)
+    return is_faint and not _sign_of_training(run, sample)
 
 
-def what_has_learned(run: Pass, model: Any, inquiry: Inquiry | None = None) -> Learning:
+def what_has_learned(run: Pass, inquiry: Inquiry | None = None) -> Learning:
     """Return which parameters have learned, and which must be kept. Without an inquiry, a sample may settle it."""
     layers = weights_in(run)
-    if not layers or (not inquiry and _looks_fresh(run, model, layers)):
+    if not layers or (not inquiry and _looks_fresh(run, layers)):
         return Learning()
     usual_gain = statistics.median(each.gain for each in layers[:-1] or layers)
     trained = [each for each in layers if _own_score(each) > _SURE]
     settled = _feeding(trained)
-    unsure = _before_new_end(run, model, [each for each in layers if each.node not in settled], usual_gain)
-    if unsure and _has_learned_too(run, model, unsure, trained):
+    unsure = _before_new_end(run, [each for each in layers if each.node not in settled], usual_gain)
+    if unsure and _has_learned_too(run, unsure, trained):
         settled, unsure = settled | _feeding(unsure), []
-    reason = _doubt(run, model, unsure, trained, inquiry) if unsure else None
+    reason = _doubt(run, unsure, trained, inquiry) if unsure else None
     if unsure and inquiry and not reason:
         unsure = [each for each in unsure if each.name in inquiry.loaded() and not each.has_pattern]
         reason = "the function gives the same values whatever it draws" if unsure else None

@@ -44,7 +44,7 @@ class Vigil:
         self.flaws: dict[Node, str] = {}
         self._backward: list[tuple[Node, str]] = []
         self._hooked: set[Any] = set()
-        self._nan_buffers = [name for name, each in model.named_buffers() if thorough and _flaw(each) == _NAN]
+        self._nan_buffers = [name for name, each in (model.named_buffers() if thorough else ()) if _flaw(each) == _NAN]
         self._last_spoilt: tuple[int, Any] | None = None
 
     def __call__(self, node: Node, tensor: Any) -> None:

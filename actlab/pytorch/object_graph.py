@@ -152,7 +152,8 @@ class Copier:
         if key not in self._chosen:
             return value
         if key not in self._made:
-            self._made.setdefault(key, self._copy(value))
+            is_empty = type(value) in _PLAIN_CONTAINERS and not value
+            self._made.setdefault(key, type(value)() if is_empty else self._copy(value))
         return self._made[key]
 
     def _begin(self, value: Any, twin: Any) -> Any:
@@ -162,8 +163,6 @@ class Copier:
 
     def _copy(self, value: Any) -> Any:
         kind = type(value)
-        if kind in _PLAIN_CONTAINERS and not value:
-            return kind()
         if issubclass(kind, torch.Tensor):
             return self._copy_tensor(value)
         if issubclass(kind, dict):
@@ -188,12 +187,13 @@ class Copier:
         return self._instance(value)
 
     def _mapping(self, value: Any) -> Any:
-        twin = self._begin(value, copy.copy(value))
+        twin = self._begin(value, value.copy() if type(value) in _PLAIN_CONTAINERS else copy.copy(value))
         for key, item in list(dict.items(value)):
-            if self(key) is not key:
+            new_key, new_item = self(key), self(item)
+            if new_key is not key:
                 del twin[key]
-            if self(key) is not key or self(item) is not item:
-                twin[self(key)] = self(item)
+            if new_key is not key or new_item is not item:
+                twin[new_key] = new_item
         return twin
 
     def _collection(self, value: Any) -> Any:
@@ -213,7 +213,7 @@ class Copier:
         if not attributes and not issubclass(kind, _NAMESPACES):  # it may be a marker, which is compared by identity
             return value
         twin = self._begin(value, kind.__new__(kind) if issubclass(kind, _NAMESPACES) else object.__new__(kind))
-        copies = {name: self(each) for name, each in list(attributes.items())}
+        copies = dict(zip(attributes, map(self, list(attributes.values())), strict=False))
         for name in copies.keys() - getattr(value, "__dict__", {}).keys():  # its slots
             object.__setattr__(twin, name, copies.pop(name))
         getattr(twin, "__dict__", {}).update(copies)

@@ -58,6 +58,7 @@ class Pass:
     batch: int  # which of the input's first two axes it is
     batch_size: int
     parameters: dict[str, Any]  # the stand-ins, which hold the gradients
+    writes: dict[str, int]  # how many times each of the user's parameters has been written to, as PyTorch counts
     gradient_scale: float  # the gradients are this many times too large
     targets: list[float] | None  # the sizes of what a real loss compares the output with
     input_signs: dict[str, str]  # by these a check tells one draw of the inputs from another
@@ -175,11 +176,12 @@ def _arranged(subject: Subject, setup: Setup) -> ModelCopy:
 
 def run_pass(subject: Subject, setup: Setup) -> Pass:
     """Trace a copy of the model."""
-    return seeded(partial(_traced, subject, setup), subject.seed + setup.twin, accelerators(subject.model))
+    devices = accelerators(subject.model)
+    return seeded(partial(_traced, subject, setup, devices), subject.seed + setup.twin, devices)
 
 
-def _traced(original: Subject, setup: Setup) -> Pass:
-    copy, devices = _arranged(original, setup), accelerators(original.model)
+def _traced(original: Subject, setup: Setup, devices: list[Any]) -> Pass:
+    copy = _arranged(original, setup)
     subject, stand_ins = Subject(copy.model, copy.inputs, copy.loss, original.seed), copy.stand_ins
     vigil = Vigil(setup.thorough, subject.model)
     starts: list[Any] = []
@@ -229,6 +231,7 @@ def _traced(original: Subject, setup: Setup) -> Pass:
         batch=tracer.batch,
         batch_size=tracer.batch_size,
         parameters=stand_ins.parameters,
+        writes=stand_ins.writes,
         gradient_scale=scale,
         targets=None if loss is None else tracer.targets,
         input_signs=input_signs,

@@ -56,12 +56,30 @@ class OperatorMode(TorchDispatchMode):
         raise NotImplementedError
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
-        with torch._C.DisableTorchFunction():  # a function mode has seen the call already, if it was meant to
+        if not torch._C._len_torch_function_stack():
             return self.run(operator, args, kwargs or {})
+        modes = _get_current_function_mode_stack()
+        _set_function_modes([])  # they have seen the call already, if they were meant to
+        try:
+            return self.run(operator, args, kwargs or {})
+        finally:
+            _set_function_modes(modes)
 
     def install(self) -> None:
         """Put the mode on, until the enclosing `seeded` returns."""
         torch._C._push_on_torch_dispatch_stack(self)
+
+
+def unobserved(work: Callable[..., T], *args: Any) -> T:
+    """Do some measuring of actlab's own with its operator mode taken off, which spares the mode's cost."""
+    count = torch._C._len_torch_dispatch_stack()
+    if not (count and isinstance(torch._C._get_dispatch_stack_at(count - 1), OperatorMode)):
+        return work(*args)
+    mode = torch._C._pop_torch_dispatch_stack(None)
+    try:
+        return work(*args)
+    finally:
+        mode.install()
 
 
 def accelerators(model: Any) -> list[Any]:

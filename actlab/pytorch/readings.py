@@ -13,9 +13,10 @@ from actlab.scaled import Array, Scaled
 
 _WHOLE = 2**16  # a tensor up to this size is its own sample
 _SAMPLE = 2**15
+_FEW_RUNS = 128
 _SIGNS = 64
 _RUN = 4096  # numbers summed in the tensor's own precision, before float64 takes over
-_SAFE = 1e-28, 1e30  # mean squares that float32 holds with room to spare
+_SAFE = {torch.float32: (1e-28, 1e30), torch.float64: (1e-280, 1e280)}  # mean squares held with room to spare
 _KEPT = {"leading": 32, "feature": 128, "other": 4}  # how thinning is shared between the axes
 
 
@@ -35,16 +36,18 @@ class Moments(NamedTuple):
 
 
 def as_array(tensor: Any) -> Array:
-    return tensor.detach().cpu().double().numpy()
+    return tensor.double().numpy(force=True)
 
 
 @np.errstate(all="ignore")
 def _careful_moments(values: Array) -> Moments:
-    peak = float(np.abs(values).max(initial=0))
+    peak = max(float(values.max(initial=0)), -float(values.min(initial=0)))
     if not 0 < peak < math.inf:
         return Moments(peak, peak)
-    values = values / peak
-    return Moments(float(values.mean()) * peak, float(values.std()) * peak)
+    centred = values / peak
+    mean = float(centred.sum()) / len(values)
+    centred -= mean
+    return Moments(mean * peak, math.sqrt(float(np.einsum("i,i", centred, centred)) / len(values)) * peak)
 
 
 def _flat(tensor: Any) -> Any:
@@ -62,20 +65,27 @@ def _flat(tensor: Any) -> Any:
     return tensor.reshape(-1)
 
 
+def _run_totals(runs: Any, dtype: Any) -> tuple[Array, Array]:
+    """Return each row's sum, and its sum of squares. For few rows NumPy is several times quicker than PyTorch."""
+    if runs.is_cpu and runs.dtype is dtype and len(runs) <= _FEW_RUNS:
+        values = runs.numpy(force=True)
+        return np.einsum("ij->i", values).astype(float), np.vecdot(values, values).astype(float)
+    return as_array(runs.sum(dim=1, dtype=dtype)), as_array(torch.linalg.vector_norm(runs, dim=1, dtype=dtype)) ** 2
+
+
+@np.errstate(all="ignore")
 def moments(tensor: Any) -> Moments:
-    flat = _flat(tensor)
-    if len(flat) < 2 * _RUN:
+    flat, count = _flat(tensor), tensor.numel() * (1 + tensor.is_complex())
+    if count < 2 * _RUN:
         return _careful_moments(as_array(flat))
-    whole = len(flat) - len(flat) % _RUN
-    runs, rest = flat[:whole].view(-1, _RUN), as_array(flat[whole:])
-    dtype = torch.promote_types(flat.dtype, torch.float32)
-    sums, lengths = as_array(runs.sum(dim=1, dtype=dtype)), as_array(torch.linalg.vector_norm(runs, dim=1, dtype=dtype))
-    with np.errstate(all="ignore"):
-        mean = float(sums.sum() + rest.sum()) / len(flat)
-        square = float(lengths @ lengths + rest @ rest) / len(flat)
-    if _SAFE[0] < square < _SAFE[1] and mean * mean < 0.9 * square:
+    whole, dtype = count - count % _RUN, torch.promote_types(flat.dtype, torch.float32)
+    sums, squares = _run_totals(flat[:whole].view(-1, _RUN), dtype)
+    rest = as_array(flat[whole:]) if whole < count else np.zeros(0)
+    mean, square = float(sums.sum() + rest.sum()) / count, float(squares.sum() + rest @ rest) / count
+    least, most = _SAFE[dtype]
+    if least < square < most and mean * mean < 0.9 * square:
         return Moments(mean, math.sqrt(square - mean * mean))
-    return _careful_moments(as_array(flat)) if flat.any() else Moments(0.0, 0.0)
+    return _careful_moments(as_array(flat)) if square or mean or flat.any() else Moments(0.0, 0.0)
 
 
 def signs(tensor: Any) -> str:

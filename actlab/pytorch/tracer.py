@@ -15,7 +15,7 @@ from actlab.pytorch.graph import Constant, Node, Operand, Place, View
 from actlab.pytorch.inspections import INSPECTIONS, Call
 from actlab.pytorch.isolation import StandIns
 from actlab.pytorch.layer_inputs import input_rows
-from actlab.pytorch.process_state import FunctionMode
+from actlab.pytorch.process_state import FunctionMode, unobserved
 from actlab.pytorch.readings import as_array, moments, read, thinned
 
 Observer = Callable[[Node, Any], None]  # hears of each new node, with its tensor
@@ -165,7 +165,7 @@ class Tracer(FunctionMode):
             node.reading.exact = moments(tensor)
         if tensor.requires_grad and node not in self._hooked:
             self._hooked.add(node)
-            tensor.register_hook(partial(_keep_gradient, node))
+            tensor.register_hook(partial(unobserved, _keep_gradient, node))
 
     def _read_arguments(self, name: str, role: Role, signals: dict[Node, Any]) -> None:
         for node, tensor in signals.items():
@@ -267,8 +267,8 @@ class Tracer(FunctionMode):
         name, nodes = call.name, list(signals)
         has_matrix = any(value.origins and tensor.ndim > 1 for tensor, value in constants)
         role = roles.role_of(name, nodes, [tensor for tensor, _ in constants], has_matrix)
-        self._read_arguments(name, role, signals)
-        details = self._inspect(call, signals)
+        unobserved(self._read_arguments, name, role, signals)
+        details = unobserved(self._inspect, call, signals)
         if role is Role.LOSS or (self.in_loss and name in functions.SUMS):
             self._note_targets(signals, constants)
         operands = tuple(
@@ -278,7 +278,7 @@ class Tracer(FunctionMode):
         )
         if role in (Role.WEIGHT, Role.RECURRENT) and self._inspects and operands not in self._sampled:
             self._sampled.add(operands)
-            details["inputs"] = input_rows(call)
+            details["inputs"] = unobserved(input_rows, call)
         step = roles.elementwise_step(call, list(signals.values())) if role is Role.ELEMENTWISE else None
 
         result = call.function(*call.args, **call.keywords)
