@@ -60,7 +60,10 @@ def test_examples_run(page, cli):
 def test_the_commands_in_the_readmes_tables_run(cli):
     pytest.importorskip("torch")
     shutil.copytree(ROOT / "configs", "configs")
-    Path("net.py").write_text(blocks(ROOT / "docs" / "pytorch.md", "python")[0])
+    for block in blocks(ROOT / "docs" / "pytorch.md", "python"):
+        if re.match(r"# \w+\.py\n", block):
+            Path(block.split()[1]).write_text(block)
+    Path("initial.py").write_text(actlab.fix("net.py:build").to_torch())
     rows = [line for line in TEXT[ROOT / "README.md"].splitlines() if line.startswith("|")]
     commands = [shlex.split(each) for row in rows for each in re.findall(r"`actlab ([^`]+)`", row)]
     assert len(commands) > 8
