@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from actlab.commands.run import compare, run, sweep, train
     from actlab.commands.show import Gallery, catalogue, show
     from actlab.commands.tune import tune
-    from actlab.pipeline.results import Repair, Result
+    from actlab.results.kinds import Repair, Result
 
 # Each name loads its module on first use, so that `actlab --help` stays quick.
 _HOMES = {
@@ -32,7 +32,7 @@ _HOMES = {
     "commands.run": ("compare", "run", "sweep", "train"),
     "commands.show": ("Gallery", "catalogue", "show"),
     "commands.tune": ("tune",),
-    "pipeline.results": ("Repair", "Result"),
+    "results.kinds": ("Repair", "Result"),
 }
 __all__ = [
     "ActlabError", "CheckResult", "Gallery", "Repair", "Result", "__version__", "catalogue", "check", "compare",

@@ -121,7 +121,7 @@ def train():
     import torch
     from torch import nn
 
-    from actlab.config.datasets import spirals
+    from actlab.data.datasets import spirals
     from actlab.simulation.training import AUTO_RATES
 
     torch.set_default_dtype(getattr(torch, DTYPE))

@@ -17,7 +17,7 @@ from sklearn.datasets import load_digits
 from torch import nn
 
 import actlab
-from actlab.config.datasets import spirals
+from actlab.data.datasets import spirals
 
 MODULES = {
     "sigmoid": nn.Sigmoid,

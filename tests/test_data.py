@@ -6,10 +6,10 @@ import pytest
 from support import SMALL
 
 import actlab
-from actlab.config.datasets import load_dataset, scale
 from actlab.config.model import load_config
-from actlab.pipeline.preparation import build
-from actlab.pipeline.provenance import data_checksums
+from actlab.data.datasets import load_dataset, scale
+from actlab.results.provenance import data_checksums
+from actlab.stacks.preparation import build
 
 FEATURES = np.random.default_rng(0).normal(size=(12, 3)).round(2)
 LABELS = np.arange(12) % 2

@@ -10,10 +10,10 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import actlab
-from actlab.config.datasets import load_dataset
 from actlab.config.keys import RunKeys, StackKeys, names
 from actlab.config.model import load_config
 from actlab.config.reader import parse_yaml
+from actlab.data.datasets import load_dataset
 from actlab.display.console import Screen
 from actlab.display.terminal import show_result
 from actlab.network.activations import CATALOGUE

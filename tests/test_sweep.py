@@ -166,7 +166,7 @@ def test_a_cluster_gives_the_same_table_though_a_worker_dies(cli, cluster):
 
 @pytest.mark.parametrize(("role", "cause"), [("worker", "has no workers"), ("scheduler", "stopped answering")])
 def test_a_sweep_ends_with_its_points_kept_when_the_cluster_dies(cluster, monkeypatch, caplog, role, cause):
-    monkeypatch.setattr("actlab.pipeline.cluster._WORKER_SECONDS", 2)
+    monkeypatch.setattr("actlab.stacks.cluster._WORKER_SECONDS", 2)
     processes = {each: cluster(each) for each in ("scheduler", "worker")}
     await_workers(cluster, 1)
     keys = {"over": {"gain": "0.5:3:120"}, "depth": 150, "width": 128, "partial": "p", "scheduler": cluster.address}

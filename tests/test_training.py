@@ -3,7 +3,7 @@ import pytest
 from support import read_csv
 
 import actlab
-from actlab.config.datasets import spirals
+from actlab.data.datasets import spirals
 from actlab.simulation.training import hold_out
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import actlab
-from actlab.config.datasets import load_dataset, scale
+from actlab.data.datasets import load_dataset, scale
 from actlab.network.activations import CATALOGUE
 from actlab.network.formulas import parse_activation
 

@@ -16,9 +16,9 @@ from actlab.config.model import Config, file_name
 from actlab.config.values import choice
 from actlab.display import sentences
 from actlab.errors import ActlabError, located
-from actlab.pipeline.resources import Resources, worker_count
-from actlab.pipeline.results import Repair, Result, Saved, TuningResult, figure_format
-from actlab.pipeline.sweep_runs import journal_for
+from actlab.results.kinds import Repair, Result, Saved, TuningResult, figure_format
+from actlab.simulation.resources import Resources, worker_count
+from actlab.stacks.sweeping import journal_for
 from actlab.storage.code_files import check_writable, is_same_file, write_code
 from actlab.storage.folder import check_destination
 
@@ -93,7 +93,7 @@ def carry_out(
 
 def deliver_probe(model: str, shape: str | None, watch: list[str] | None, options: Options) -> None:
     from actlab.commands.probe import run_probe
-    from actlab.pipeline.models import model_request
+    from actlab.models.requests import model_request
 
     request = model_request(model, None, None, shape, options.keys)
     folder = destination(str(request.keys.name), options)
@@ -184,7 +184,7 @@ def deliver_repair(
     file: str | None,
 ) -> None:
     from actlab.commands.fix import run_fix
-    from actlab.pipeline.models import model_request
+    from actlab.models.requests import model_request
 
     request = model_request(model, None, None, shape, options.keys)
     name = f"fix-{request.keys.name}"

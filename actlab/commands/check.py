@@ -16,17 +16,17 @@ from actlab.config.model import Config, Source, file_name, load_config, map_data
 from actlab.config.writer import shell_line
 from actlab.display import check_outcomes
 from actlab.errors import ActlabError, located, unknown
-from actlab.pipeline.models import baseline_name, is_model, model_request
-from actlab.pipeline.preparation import Prepared, build, request_of, tune_stacks
-from actlab.pipeline.provenance import data_checksums, versions
-from actlab.pipeline.resources import Resources, worker_count
-from actlab.pipeline.results import PathLike
-from actlab.pipeline.stack_runs import run_stacks
-from actlab.pipeline.training_jobs import train_all
+from actlab.models.requests import baseline_name, is_model, model_request
 from actlab.records.baselines import CHECKED, Baseline, ConfigCheck, StackBaseline
 from actlab.records.measurement import Progress
 from actlab.records.stacks import StackResult
+from actlab.results.kinds import PathLike
+from actlab.results.provenance import data_checksums, versions
 from actlab.simulation.ensemble import simulate
+from actlab.simulation.resources import Resources, worker_count
+from actlab.stacks.preparation import Prepared, build, request_of, tune_stacks
+from actlab.stacks.running import run_stacks
+from actlab.stacks.training import train_all
 from actlab.storage.baselines import read_baseline, write_baseline
 
 DEFAULT_BASELINES = Path("results", "baselines")
@@ -213,7 +213,7 @@ class _Reader:
             "name": self.keys.get("name") or baseline_name(model[0] if isinstance(model, tuple) else model)
         }
         request = model_request(model, given.get("inputs"), given.get("loss"), given.get("input"), keys)
-        from actlab.pipeline.model_checks import check_model
+        from actlab.models.checking import check_model
 
         flags = self.keys | ({"input": ",".join(map(str, request.shape))} if request.shape else {})
         check = partial(check_model, request, self.accepted)

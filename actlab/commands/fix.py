@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from actlab.analysis.rules import RULES
-from actlab.pipeline.models import ModelRequest, model_request
-from actlab.pipeline.results import ProbeResult, Repair
+from actlab.models.requests import ModelRequest, model_request
+from actlab.results.kinds import ProbeResult, Repair
 
 _ADVICE = {rule.kind: rule.advice for rule in RULES}
 _BEYOND_VALUES = "No initial values that were tried cure this. "
@@ -23,7 +23,7 @@ def _with_words(after: ProbeResult, cause_in_code: str | None) -> ProbeResult:
 
 
 def run_fix(request: ModelRequest, keep: Any = None, reset: Any = None) -> Repair:
-    from actlab.pipeline.repair_search import RepairSearch
+    from actlab.models.repairing import RepairSearch
     from actlab.pytorch.subjects import named_parameters, parameter_shapes
 
     with request.blame():

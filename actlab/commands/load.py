@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from actlab.pipeline.results import RESULT_TYPES, PathLike, Result
+from actlab.results.kinds import RESULT_TYPES, PathLike, Result
 from actlab.storage.loading import read_record
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from actlab.pipeline.models import ModelRequest, model_request
-from actlab.pipeline.results import ProbeResult
+from actlab.models.requests import ModelRequest, model_request
+from actlab.results.kinds import ProbeResult
 
 
 def run_probe(request: ModelRequest, watch: Any = None) -> ProbeResult:
-    from actlab.pipeline.model_runs import examine_seeds, judged_result
+    from actlab.models.probing import examine_seeds, judged_result
 
     with request.blame():
         examinations = examine_seeds(request, watch)

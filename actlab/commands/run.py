@@ -7,13 +7,13 @@ from typing import Any
 from actlab.analysis.expectations import unmet
 from actlab.config.model import Config, Source, load_config
 from actlab.errors import ActlabError
-from actlab.pipeline.preparation import build, tune_stacks
-from actlab.pipeline.resources import Resources, worker_count
-from actlab.pipeline.results import PathLike, Result, RunResult, TrainingResult
-from actlab.pipeline.stack_runs import run_stacks
-from actlab.pipeline.sweep_runs import run_sweep
-from actlab.pipeline.training_jobs import train_all
 from actlab.records.measurement import Progress
+from actlab.results.kinds import PathLike, Result, RunResult, TrainingResult
+from actlab.simulation.resources import Resources, worker_count
+from actlab.stacks.preparation import build, tune_stacks
+from actlab.stacks.running import run_stacks
+from actlab.stacks.sweeping import run_sweep
+from actlab.stacks.training import train_all
 
 
 def execute(config: Config, resources: Resources) -> Result:

@@ -18,8 +18,8 @@ from actlab.network.activations import CATALOGUE, Activation
 from actlab.network.blocks import BLOCKS
 from actlab.network.formulas import describe
 from actlab.network.initializers import PRESETS
-from actlab.pipeline.provenance import versions
-from actlab.pipeline.results import PathLike, Saved, figure_format
+from actlab.results.kinds import PathLike, Saved, figure_format
+from actlab.results.provenance import versions
 from actlab.scaled import Array
 from actlab.simulation.draws import UNIFORM_LIMIT, draw
 from actlab.storage.folder import publish

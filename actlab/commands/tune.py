@@ -13,12 +13,12 @@ from actlab.config.keys import BATCH_NORM_BATCH, StackKeys
 from actlab.config.model import Config, file_name, load_config
 from actlab.errors import ActlabError
 from actlab.network.stack import Stack
-from actlab.pipeline.preparation import build
-from actlab.pipeline.resources import Resources, worker_count
-from actlab.pipeline.results import TuningResult
-from actlab.pipeline.stack_runs import run_stacks
-from actlab.pipeline.tuning_search import STANDARD_INPUTS, explain_failure, search, with_keys
 from actlab.records.measurement import Progress
+from actlab.results.kinds import TuningResult
+from actlab.simulation.resources import Resources, worker_count
+from actlab.stacks.preparation import build
+from actlab.stacks.running import run_stacks
+from actlab.stacks.tuning import STANDARD_INPUTS, explain_failure, search, with_keys
 from actlab.theory.critical import Critical, critical_point
 from actlab.theory.tuning import learning_rates
 

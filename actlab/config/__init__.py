@@ -1,1 +1,1 @@
-"""YAML, flags and data files to one validated model."""
+"""YAML and flags to one validated model."""

@@ -5,10 +5,10 @@ import re
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from actlab.config.datasets import Dataset, load_dataset, scale
 from actlab.config.entries import Entry
 from actlab.config.keys import StackKeys
 from actlab.config.model import Config
+from actlab.data.datasets import Dataset, load_dataset, scale
 from actlab.errors import ActlabError, located
 from actlab.network.activations import Activation
 from actlab.network.blocks import parse_block

@@ -6,14 +6,13 @@ from typing import Any
 
 from actlab.config import values
 from actlab.config.values import choice, or_formula, real, whole
+from actlab.data.marks import DECIMAL_MARKS, SEPARATORS
 from actlab.errors import located
 
 MAX_DEPTH = 1_000_000
 MAX_WIDTH = 1_000_000
 MAX_TOKENS = 65_536
 MAX_STACKS = 1000
-SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "bar": "|", "space": " "}
-DECIMAL_MARKS = {"point": ".", "comma": ","}
 READING_KEYS = ("target", "columns", "ignore", "header", "skip_rows", "separator", "decimal", "keep_labels")
 BATCH_NORM_BATCH = 64  # batch norm behaves differently in a batch smaller than training uses
 

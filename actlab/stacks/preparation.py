@@ -10,10 +10,10 @@ from actlab.config.builder import Builder, is_tuned
 from actlab.config.model import Config
 from actlab.errors import located
 from actlab.network.stack import Stack
-from actlab.pipeline.provenance import fingerprint, versions
-from actlab.pipeline.training_jobs import check_fits
-from actlab.pipeline.tuning_search import resolve
+from actlab.results.provenance import fingerprint, versions
 from actlab.simulation.tasks import Request, plan, room_for_points
+from actlab.stacks.training import check_fits
+from actlab.stacks.tuning import resolve
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from actlab.analysis.advice import bearable_dropout
+from actlab.analysis.search import Trial, best_trial
 from actlab.analysis.strain import block_strain, strain
 from actlab.analysis.verdict import SAFE_DEPTH, judge
 from actlab.config.builder import Builder, is_tuned
@@ -18,12 +19,11 @@ from actlab.network.activations import Activation
 from actlab.network.formulas import substitute
 from actlab.network.properties import has_slope
 from actlab.network.stack import Stack
-from actlab.pipeline import block_tuning
-from actlab.pipeline.search import Trial, best_trial
 from actlab.records.findings import FAULT, Finding
 from actlab.records.measurement import Measurement
 from actlab.simulation.ensemble import simulate
 from actlab.simulation.tasks import Request
+from actlab.stacks import block_tuning
 from actlab.theory.critical import critical_point
 from actlab.theory.shaping import Rescaling
 from actlab.theory.tuning import INIT, Proposal, proposals

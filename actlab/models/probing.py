@@ -14,10 +14,7 @@ from actlab.analysis.verdict import Cure, judge
 from actlab.config.keys import RunKeys
 from actlab.config.model import default_layers
 from actlab.errors import ActlabError
-from actlab.pipeline.assessment import describe_widths, tabulate
-from actlab.pipeline.models import ModelRequest
-from actlab.pipeline.provenance import versions
-from actlab.pipeline.results import ProbeResult
+from actlab.models.requests import ModelRequest
 from actlab.pytorch.examination import Examination, examine
 from actlab.pytorch.learning import what_has_learned
 from actlab.pytorch.passes import Pass, Setup
@@ -29,6 +26,9 @@ from actlab.records.findings import FAULT, Finding, Verdict
 from actlab.records.measurement import Measurement, Profile, end_to_end, side_by_side
 from actlab.records.models import Learning, ModelFacts, ModelMeasurement
 from actlab.records.stacks import StackResult
+from actlab.results.assessment import describe_widths, tabulate
+from actlab.results.kinds import ProbeResult
+from actlab.results.provenance import versions
 
 _ENGINE = "torch"
 

@@ -11,7 +11,6 @@ from typing import Any
 from actlab.config.values import choice
 from actlab.display import sentences
 from actlab.errors import ActlabError, located
-from actlab.pipeline.resources import worker_count
 from actlab.records.experiments import (
     ProbeRecord,
     Record,
@@ -22,6 +21,7 @@ from actlab.records.experiments import (
     TuningRecord,
 )
 from actlab.records.tables import Row
+from actlab.simulation.resources import worker_count
 from actlab.simulation.workers import on_every_core
 from actlab.storage import archive
 from actlab.storage.folder import publish

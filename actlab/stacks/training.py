@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from actlab.config.builder import Builder
-from actlab.config.datasets import scale
 from actlab.config.model import Config
+from actlab.data.datasets import scale
 from actlab.network.stack import Stack
-from actlab.pipeline.resources import Resources
 from actlab.records.stacks import Training
+from actlab.simulation.resources import Resources
 from actlab.simulation.training import AUTO_RATES, Job, Split, hold_out, plan_training, train_stacks
 
 

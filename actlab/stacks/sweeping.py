@@ -12,14 +12,12 @@ from actlab.config.builder import Builder
 from actlab.config.model import Config
 from actlab.errors import located
 from actlab.network.stack import Stack
-from actlab.pipeline.assessment import assess
-from actlab.pipeline.cluster import run_on_cluster
-from actlab.pipeline.preparation import Prepared, build, request_of, tune_stacks
-from actlab.pipeline.resources import Resources
-from actlab.pipeline.results import SweepResult
 from actlab.records.columns import BAND, BANDED, SWEPT
 from actlab.records.tables import Row
+from actlab.results.assessment import assess
+from actlab.results.kinds import SweepResult
 from actlab.simulation.ensemble import simulate
+from actlab.simulation.resources import Resources
 from actlab.simulation.tasks import (
     Request,
     group_stacks,
@@ -30,6 +28,8 @@ from actlab.simulation.tasks import (
     split,
 )
 from actlab.simulation.workers import Tick, core_count, run_tasks
+from actlab.stacks.cluster import run_on_cluster
+from actlab.stacks.preparation import Prepared, build, request_of, tune_stacks
 from actlab.storage.journal import Journal
 from actlab.theory.critical import critical_point
 from actlab.version import __version__

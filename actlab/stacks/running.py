@@ -16,13 +16,13 @@ from actlab.decimals import UNBOUNDED, format_number
 from actlab.network.initializers import parse_initializer
 from actlab.network.stack import Stack
 from actlab.network.steps.linear import Linear
-from actlab.pipeline.assessment import describe_widths, tabulate
-from actlab.pipeline.preparation import Prepared, request_of
-from actlab.pipeline.resources import Resources
 from actlab.records.stacks import StackResult
+from actlab.results.assessment import describe_widths, tabulate
 from actlab.simulation.blas import one_blas_thread
 from actlab.simulation.ensemble import simulate_beside
+from actlab.simulation.resources import Resources
 from actlab.simulation.tasks import Request, pooled_seeds
+from actlab.stacks.preparation import Prepared, request_of
 from actlab.theory import meanfield
 
 _SHOWN_KEYS = ("gain", "bias_mean", "bias_std", "norm", "dropout", "residual", "branch_scale", "tokens")

@@ -14,9 +14,8 @@ from actlab.analysis.site_regression import (
     over_seeds,
     site_changes,
 )
-from actlab.pipeline.model_runs import examine_seeds, judged_result
-from actlab.pipeline.models import ModelRequest
-from actlab.pipeline.provenance import versions
+from actlab.models.probing import examine_seeds, judged_result
+from actlab.models.requests import ModelRequest
 from actlab.pytorch import fingerprints
 from actlab.pytorch.examination import Examination
 from actlab.pytorch.learning import what_has_learned
@@ -24,6 +23,7 @@ from actlab.pytorch.passes import Pass, Setup, run_pass
 from actlab.pytorch.redraws import resampled
 from actlab.records.baselines import PARAMETERS, SITES, Baseline, ConfigCheck, SiteColumns, Snapshot, StackBaseline
 from actlab.records.findings import FAULT
+from actlab.results.provenance import versions
 
 _NUDGES = 3
 _REDRAWS = 24

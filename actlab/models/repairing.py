@@ -4,12 +4,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
+from actlab.analysis.search import Trial, best_trial
 from actlab.analysis.strain import model_strain
 from actlab.decimals import format_number
-from actlab.pipeline.model_runs import is_trunk_finding, judged_result, probe_result
-from actlab.pipeline.models import ModelRequest
-from actlab.pipeline.results import ProbeResult
-from actlab.pipeline.search import Trial, best_trial
+from actlab.models.probing import is_trunk_finding, judged_result, probe_result
+from actlab.models.requests import ModelRequest
 from actlab.pytorch.editing import edited_values
 from actlab.pytorch.examination import Examination, examine
 from actlab.pytorch.facts import amplifier
@@ -23,6 +22,7 @@ from actlab.pytorch.restarts import is_fresh, keep_variance, shrink_branches
 from actlab.pytorch.subjects import Subject
 from actlab.records.findings import FAULT
 from actlab.records.models import Learning
+from actlab.results.kinds import ProbeResult
 
 _MOST_TRIALS = 5
 _LEFT_OVER = 100  # the strain of a warning that an edit should have cleared

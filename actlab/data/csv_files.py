@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from actlab.config.cells import GROUPED, MISSING, is_number, listed, marks_that_fit, shown, to_number
-from actlab.config.columns import Columns, Contents, Reading, select
-from actlab.config.keys import DECIMAL_MARKS
-from actlab.config.sheet import Row, Sheet, read_sheet
+from actlab.data.cells import GROUPED, MISSING, is_number, listed, marks_that_fit, shown, to_number
+from actlab.data.columns import Columns, Contents, Reading, select
+from actlab.data.marks import DECIMAL_MARKS
+from actlab.data.sheet import Row, Sheet, read_sheet
 from actlab.errors import ActlabError
 from actlab.scaled import Array
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from actlab.config.cells import MISSING, is_number, listed, shown, to_number
-from actlab.config.columns import LABEL_NAMES, Reading
-from actlab.config.keys import SEPARATORS
+from actlab.data.cells import MISSING, is_number, listed, shown, to_number
+from actlab.data.columns import LABEL_NAMES, Reading
+from actlab.data.marks import SEPARATORS
 from actlab.errors import ActlabError, quote
 
 _SAMPLE_ROWS = 200

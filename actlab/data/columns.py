@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from actlab.config.cells import readable, shown
+from actlab.data.cells import readable, shown
 from actlab.errors import ActlabError, located, quote, unknown
 from actlab.scaled import Array
 

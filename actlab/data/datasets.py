@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from actlab.config.cells import listed, shown, to_number
-from actlab.config.columns import LABEL_NAMES, Columns, Contents, Reading, select
-from actlab.config.csv_files import read_csv
+from actlab.data.cells import listed, shown, to_number
+from actlab.data.columns import LABEL_NAMES, Columns, Contents, Reading, select
+from actlab.data.csv_files import read_csv
 from actlab.errors import ActlabError, import_extra, quote, unknown
 from actlab.scaled import Array
 

@@ -1,0 +1,1 @@
+"""From a user's model to a judged result: probe, repair and check."""

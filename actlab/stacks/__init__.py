@@ -1,0 +1,1 @@
+"""From a config to a judged result: prepare, tune, run, sweep and train."""
