@@ -18,14 +18,14 @@ from actlab.models.requests import ModelRequest
 from actlab.pytorch.examination import Examination, examine
 from actlab.pytorch.learning import what_has_learned
 from actlab.pytorch.passes import Pass, Setup
-from actlab.pytorch.plans import Plan
 from actlab.pytorch.profiles import histograms
-from actlab.pytorch.remedies import REMEDIES, replace_nan
 from actlab.pytorch.subjects import watched_modules
 from actlab.records.findings import FAULT, Finding, Verdict
 from actlab.records.measurement import Measurement, Profile, end_to_end, side_by_side
 from actlab.records.models import Learning, ModelFacts, ModelMeasurement
 from actlab.records.stacks import StackResult
+from actlab.repair.plans import Plan
+from actlab.repair.remedies import REMEDIES, replace_nan
 from actlab.results.assessment import describe_widths, tabulate
 from actlab.results.kinds import ProbeResult
 from actlab.results.provenance import versions

@@ -13,15 +13,15 @@ from actlab.pytorch.editing import edited_values
 from actlab.pytorch.examination import Examination, examine
 from actlab.pytorch.facts import amplifier
 from actlab.pytorch.learning import Inquiry, what_has_learned
-from actlab.pytorch.linear_start import start_linear
 from actlab.pytorch.passes import Pass, Setup
-from actlab.pytorch.plans import Plan
 from actlab.pytorch.redraws import fits_its_labels, loaded_parameters
-from actlab.pytorch.remedies import REMEDIES, silence_branches
-from actlab.pytorch.restarts import is_fresh, keep_variance, shrink_branches
 from actlab.pytorch.subjects import Subject
 from actlab.records.findings import FAULT
 from actlab.records.models import Learning
+from actlab.repair.linear_start import start_linear
+from actlab.repair.plans import Plan
+from actlab.repair.remedies import REMEDIES, silence_branches
+from actlab.repair.restarts import is_fresh, keep_variance, shrink_branches
 from actlab.results.kinds import ProbeResult
 
 _MOST_TRIALS = 5

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from actlab.pytorch import functions
-from actlab.pytorch.functions import Role
-from actlab.pytorch.graph import Node
 from actlab.pytorch.layouts import part_of, units_first
 from actlab.pytorch.passes import Pass
 from actlab.pytorch.readings import as_array
 from actlab.scaled import Array
 from actlab.statistics.alignment import Alignment, edge_width, shared_directions, unevenness
+from actlab.traces import functions
+from actlab.traces.functions import Role
+from actlab.traces.graph import Node
 
 _UNITS, _LEAST_UNITS, _NUMBERS = 128, 16, 2**16  # the size of a matrix's sample
 _NOTABLE = 2  # a score under this is chance, whether or not the weights follow a pattern

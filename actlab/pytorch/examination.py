@@ -10,9 +10,6 @@ import numpy as np
 import torch
 
 from actlab.pytorch import facts
-from actlab.pytorch.codebooks import codebook_growth
-from actlab.pytorch.functions import Role
-from actlab.pytorch.graph import Node, ancestors, before_moves
 from actlab.pytorch.learning import learned_rows
 from actlab.pytorch.module_hooks import Row
 from actlab.pytorch.nonfinite import REFUSALS
@@ -21,10 +18,13 @@ from actlab.pytorch.parts import layer_at
 from actlab.pytorch.passes import Pass, Setup, run_pass
 from actlab.pytorch.profiles import Measurer, trunk_row
 from actlab.pytorch.subjects import Subject
-from actlab.pytorch.trunk import Stream
 from actlab.records.measurement import Profile
 from actlab.records.models import Learning, ModelFacts
 from actlab.scaled import Scaled
+from actlab.traces.codebooks import codebook_growth
+from actlab.traces.functions import Role
+from actlab.traces.graph import Node, ancestors, before_moves
+from actlab.traces.trunk import Stream
 
 _WAKINGS = 3  # a zero head, then a zero gate, then what lies behind both
 _NEAR_OVERFLOW = 1e18  # a square of this overflows float32

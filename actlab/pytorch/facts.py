@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable, Iterator
 
-from actlab.pytorch.functions import Role
-from actlab.pytorch.graph import Node, ancestors, before_moves, descendants, in_order
 from actlab.pytorch.layouts import fan_in
 from actlab.pytorch.passes import Pass
 from actlab.pytorch.readings import moments
 from actlab.records.models import Head, LoneValue, Memory, Squashing
+from actlab.traces.functions import Role
+from actlab.traces.graph import Node, ancestors, before_moves, descendants, in_order
 
 # Each loss, and the function that it must not be given the result of.
 _APPLIES_ITS_OWN = {

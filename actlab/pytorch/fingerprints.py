@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from actlab.pytorch.functions import Role
 from actlab.pytorch.passes import Pass
-from actlab.pytorch.readings import Moments, moments, signs
+from actlab.pytorch.readings import moments, signs
 from actlab.records.baselines import PARAMETERS, SITES, SiteColumns, Snapshot
 from actlab.scaled import Scaled
+from actlab.traces.functions import Role
+from actlab.traces.readings import Moments
 
 _NUDGE = 8  # roundings: more than two processors differ by in one layer
 _NOTHING = Moments(np.nan, np.nan)

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from actlab.pytorch import functions
 from actlab.pytorch.readings import as_array, moments, thinned
 from actlab.statistics.tokens import attention_entropy
+from actlab.traces import functions
 
 _SCORES = 2**15  # numbers in a sample of attention scores or logits
 _LEAST_ROWS = 8

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from actlab.pytorch import functions
 from actlab.pytorch.containers import is_readable
 from actlab.pytorch.inspections import Call
 from actlab.pytorch.readings import thinned
+from actlab.traces import functions
 
 _ROWS, _LEAST_ROWS, _NUMBERS = 128, 16, 2**15
 _INPUT_POSITIONS = {"linear": 0, "matmul": 0, "mm": 0, "addmm": 1}

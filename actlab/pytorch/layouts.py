@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from actlab.pytorch import functions
-from actlab.pytorch.graph import Node, View
+from actlab.traces import functions
+from actlab.traces.graph import Node, View
 
 _UNITS_LAST = ("matmul", "mm", "addmm")
 

@@ -13,14 +13,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from actlab.pytorch.evidence import Weights, bias_edge_width, is_matrix, weights_in
-from actlab.pytorch.functions import Role
-from actlab.pytorch.graph import Node, ancestors, descendants
 from actlab.pytorch.parts import ends_a_branch
 from actlab.pytorch.passes import Pass
 from actlab.pytorch.readings import moments
-from actlab.pytorch.trunk import Stream
 from actlab.records.models import Learning
 from actlab.statistics.alignment import normal_score
+from actlab.traces.functions import Role
+from actlab.traces.graph import Node, ancestors, descendants
+from actlab.traces.trunk import Stream
 
 _SURE, _DOUBTFUL = 5, 3.3  # scores, which chance passes once in 3 million times and once in 2,000
 _FAINT = 1.5  # a sample of layers that scores less than this is fresh

@@ -9,11 +9,11 @@ import torch
 
 from actlab.errors import ActlabError
 from actlab.pytorch.containers import tensors_in
-from actlab.pytorch.functions import Role
-from actlab.pytorch.graph import Node, ancestors, before_moves, reach
 from actlab.pytorch.subjects import Subject
 from actlab.pytorch.tracer import Tracer
-from actlab.pytorch.trunk import stream_to
+from actlab.traces.functions import Role
+from actlab.traces.graph import Node, ancestors, before_moves, reach
+from actlab.traces.trunk import stream_to
 
 
 def own_loss(output: Any, tracer: Tracer) -> Any:

@@ -6,9 +6,9 @@ from typing import Any
 
 from actlab.errors import ActlabError
 from actlab.pytorch.containers import tensors_in
-from actlab.pytorch.functions import Role
-from actlab.pytorch.graph import Node
 from actlab.pytorch.tracer import Tracer
+from actlab.traces.functions import Role
+from actlab.traces.graph import Node
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from actlab.pytorch.containers import is_readable, tensors_in
-from actlab.pytorch.functions import Role
-from actlab.pytorch.graph import Node, ancestors
 from actlab.records.models import Blowup
+from actlab.traces.functions import Role
+from actlab.traces.graph import Node, ancestors
 
 _NAN, _INFINITE, _MINUS_INFINITE = "nan", "infinite", "minus infinite"  # the last is what a mask gives
 _CALM = 1e4  # values of this size or less can't be what made a NaN

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from actlab.pytorch import functions
-from actlab.pytorch.functions import Role
-from actlab.pytorch.graph import Node, ancestors, descendants, in_order, users
+from actlab.pytorch.activations import is_flat
 from actlab.pytorch.layouts import matrix_of
 from actlab.pytorch.passes import Pass
-from actlab.pytorch.profiles import is_flat
 from actlab.pytorch.readings import as_array, moments
 from actlab.pytorch.tracer import UNREGISTERED
 from actlab.records.models import Parameter, Status
+from actlab.traces import functions
+from actlab.traces.functions import Role
+from actlab.traces.graph import Node, ancestors, descendants, in_order, users
 
 _FIRST_STEP = 0.01  # the size that a zero is given, to see what it wakes
 _SAME = 1e-4  # gradients that differ by less than this share of their size differ by rounding

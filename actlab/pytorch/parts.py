@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 
-from actlab.pytorch import functions
-from actlab.pytorch.functions import Role
-from actlab.pytorch.graph import Node, Operand
 from actlab.pytorch.layouts import units_first
 from actlab.pytorch.passes import Pass
-from actlab.pytorch.trunk import main_parent
+from actlab.traces import functions
+from actlab.traces.functions import Role
+from actlab.traces.graph import Node, Operand
+from actlab.traces.trunk import main_parent
 
 _MOST_REPLAYED = 2**27  # numbers
 

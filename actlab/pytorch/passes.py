@@ -11,19 +11,20 @@ import torch
 
 from actlab.errors import ActlabError
 from actlab.pytorch.containers import tensors_in
-from actlab.pytorch.functions import Role
-from actlab.pytorch.graph import Node, Place, before_moves, reach
 from actlab.pytorch.inspections import uninformed_loss
 from actlab.pytorch.isolation import ModelCopy, first_parameter
 from actlab.pytorch.losses import are_finite, counted_outputs, judged_by, own_loss, run_backward, users_loss
 from actlab.pytorch.module_hooks import ModuleHooks, Row
 from actlab.pytorch.nonfinite import REFUSALS, Vigil
 from actlab.pytorch.process_state import accelerators, random_states, seeded
-from actlab.pytorch.readings import Moments, moments, signs
+from actlab.pytorch.readings import moments, signs
 from actlab.pytorch.subjects import Subject
 from actlab.pytorch.tracer import Tracer
-from actlab.pytorch.trunk import Stream, loops, stream_to, streams_to
 from actlab.records.models import Blowup
+from actlab.traces.functions import Role
+from actlab.traces.graph import Node, Place, before_moves, reach
+from actlab.traces.readings import Moments
+from actlab.traces.trunk import Stream, loops, stream_to, streams_to
 
 Key = tuple[str, int]  # a site, and how many times it came before
 

@@ -8,14 +8,10 @@ from functools import partial
 import numpy as np
 import torch
 
-from actlab.network.properties import SATURATED_BELOW, flat_share
-from actlab.pytorch.functions import Role
-from actlab.pytorch.graph import Node, before_moves
+from actlab.network.properties import flat_share
+from actlab.pytorch.activations import is_flat
 from actlab.pytorch.module_hooks import Row
 from actlab.pytorch.passes import Pass
-from actlab.pytorch.readings import Reading
-from actlab.pytorch.roles import redo
-from actlab.pytorch.trunk import Stream, is_attention
 from actlab.records.columns import MEASURED
 from actlab.records.measurement import Histogram, Layout, Profile
 from actlab.scaled import Array, Scaled
@@ -23,11 +19,14 @@ from actlab.statistics.histograms import bin_values
 from actlab.statistics.layers import Statistics, argument_statistics, flatness, output_statistics
 from actlab.statistics.sensitivity import profile_of
 from actlab.statistics.tokens import token_corr
+from actlab.traces.functions import Role
+from actlab.traces.graph import Node, before_moves
+from actlab.traces.readings import Reading
+from actlab.traces.trunk import Stream, is_attention
 
 Cells = dict[str, float]  # each statistic; a variance as its log10
 
 _VARIANCES = ("var", "pre_var", "signal_var", "noise_var", "grad_var")
-_GRID = torch.cat([torch.linspace(-10, 10, 400), torch.linspace(-0.5, 0.5, 100)]).double()
 
 
 def activation_of(node: Node) -> Node | None:
@@ -39,22 +38,6 @@ def activation_of(node: Node) -> Node | None:
 def trunk_row(node: Node) -> Row:
     activation = activation_of(node)
     return Row(node.site, node, activation.source if activation else None)
-
-
-def slope(activation: Node, z: torch.Tensor) -> torch.Tensor:
-    with torch.inference_mode(False), torch.enable_grad():
-        z = z.double().clone().requires_grad_()
-        value = redo(activation, z)
-        return torch.autograd.grad(value.sum(), z)[0] if value.requires_grad else torch.zeros_like(z)
-
-
-def is_flat(activation: Node, z: torch.Tensor) -> torch.Tensor:
-    slopes = slope(activation, torch.cat([_GRID, z.flatten().double()])).abs()
-    return (slopes[len(_GRID) :] < SATURATED_BELOW * slopes[: len(_GRID)].nan_to_num().max()).reshape(z.shape)
-
-
-def _is_flat_at(activation: Node, z: Array) -> Array:
-    return is_flat(activation, torch.tensor(z)).numpy()
 
 
 def _log10(value: float) -> float:
@@ -114,7 +97,7 @@ class Measurer:
     def _flat_by_design(self, rows: Sequence[Row]) -> Array:
         activations = [activation_of(row.node) for row in rows]
         kinds = {each.function: each for each in activations if each}
-        shares = {name: flat_share(partial(_is_flat_at, each)) for name, each in kinds.items()}
+        shares = {name: flat_share(partial(is_flat, each)) for name, each in kinds.items()}
         return np.array([shares[each.function] if each else 0.0 for each in activations])
 
     def _attention_before(self, rows: Sequence[Row]) -> dict[int, Node]:

@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
-from actlab.pytorch import functions
 from actlab.pytorch.containers import tensors_in
-from actlab.pytorch.functions import Role
-from actlab.pytorch.graph import Node
 from actlab.pytorch.inspections import Call
+from actlab.traces import functions
+from actlab.traces.functions import Role
+from actlab.traces.graph import Node
 
 _BY_NAME = {
     **dict.fromkeys(functions.MOVES, Role.MOVE),
@@ -123,19 +123,6 @@ def move_step(call: Call, place: int) -> Callable[[Any], Any] | None:
     if any(True for _ in tensors_in((args, keywords))):
         return None
     return lambda x: list(tensors_in(function(x, *args, **keywords)))[place]
-
-
-def redo(node: Node, z: Any) -> Any:
-    """The elementwise function that ends at this node, of new values z."""
-    known = {chain_root(node): z}
-
-    def value(each: Node) -> Any:
-        if each not in known:
-            assert each.step
-            known[each] = each.step(*map(value, each.details["arguments"]))
-        return known[each]
-
-    return value(node)
 
 
 def continue_chain(node: Node, signals: Sequence[Node], step: Callable[..., Any], squares: bool) -> None:

@@ -8,15 +8,16 @@ from typing import Any
 
 import torch
 
-from actlab.pytorch import axes, functions, roles
+from actlab.pytorch import roles
 from actlab.pytorch.containers import has_values, is_readable, map_tensors, tensors_in
-from actlab.pytorch.functions import Role
-from actlab.pytorch.graph import Constant, Node, Operand, Place, View
 from actlab.pytorch.inspections import INSPECTIONS, Call
 from actlab.pytorch.isolation import StandIns
 from actlab.pytorch.layer_inputs import input_rows
 from actlab.pytorch.process_state import FunctionMode, unobserved
 from actlab.pytorch.readings import as_array, moments, read, thinned
+from actlab.traces import axes, functions
+from actlab.traces.functions import Role
+from actlab.traces.graph import Constant, Node, Operand, Place, View
 
 Observer = Callable[[Node, Any], None]  # hears of each new node, with its tensor
 

@@ -1,25 +1,27 @@
 """Edits of the whole trunk: smaller branches, and weights that keep the variance."""
 
 import math
+from statistics import NormalDist
 
-import torch
+import numpy as np
 
-from actlab.pytorch import functions
-from actlab.pytorch.functions import Role
-from actlab.pytorch.graph import Node, ancestors, in_order
+from actlab.pytorch.activations import values_at
 from actlab.pytorch.layouts import fan_in
 from actlab.pytorch.parts import Layer, last_layers, layer_at
 from actlab.pytorch.passes import Pass
-from actlab.pytorch.plans import Plan
 from actlab.pytorch.readings import moments
-from actlab.pytorch.roles import redo
-from actlab.pytorch.trunk import Join, main_parent
+from actlab.repair.plans import Plan
+from actlab.traces import functions
+from actlab.traces.functions import Role
+from actlab.traces.graph import Node, ancestors, in_order
+from actlab.traces.readings import moments_of
+from actlab.traces.trunk import Join, main_parent
 
 _BRANCH_SHARE = 0.3  # over the square root of their number: each branch's size beside the stream's
 _OFF_CENTRE = 0.3  # a mean over this share of the deviation isn't chance in a large matrix
 _LARGEST_GAIN = 4
 _DROWNED = 0.2
-_NORMAL_POINTS = torch.distributions.Normal(0.0, 1.0).icdf(torch.linspace(0.005, 0.995, 100)).double()
+_NORMAL_POINTS = np.array([NormalDist().inv_cdf(share) for share in np.linspace(0.005, 0.995, 100)])
 
 
 def _size(node: Node) -> float:
@@ -77,7 +79,7 @@ def _activation_before(node: Node) -> Node | None:
 
 def _gain_after(activation: Node | None) -> float:
     """What restores the size of a standard normal signal that has been through it."""
-    size = moments(redo(activation, _NORMAL_POINTS)).rms if activation else 1
+    size = moments_of(values_at(activation, _NORMAL_POINTS)).rms if activation else 1
     return min(1 / size, _LARGEST_GAIN) if size > 0 else 1
 
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from actlab.pytorch.axes import Axes
-from actlab.pytorch.functions import Role
-from actlab.pytorch.readings import Moments, Reading
+from actlab.traces.axes import Axes
+from actlab.traces.functions import Role
+from actlab.traces.readings import Moments, Reading
 
 T = TypeVar("T")
 Place = tuple[str, str, tuple[int, ...]]  # a call's module and function, and its result's shape

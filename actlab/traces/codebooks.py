@@ -3,8 +3,8 @@
 import itertools
 from collections.abc import Iterator
 
-from actlab.pytorch.functions import Role
-from actlab.pytorch.graph import Node, Place, ancestors, before_moves
+from actlab.traces.functions import Role
+from actlab.traces.graph import Node, Place, ancestors, before_moves
 
 _FAR_SMALLER = 4
 _DIFFERENCES = ("sub", "rsub", "subtract")

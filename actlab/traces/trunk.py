@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 
-from actlab.pytorch import functions
-from actlab.pytorch.functions import Role
-from actlab.pytorch.graph import Node, ancestors, before_moves, descendants, fork_of, in_order, users
+from actlab.traces import functions
+from actlab.traces.functions import Role
+from actlab.traces.graph import Node, ancestors, before_moves, descendants, fork_of, in_order, users
 
 _WEIGHTS = (Role.WEIGHT, Role.RECURRENT)
 _SQUASHING = ("sigmoid", "expit", "log_sigmoid")

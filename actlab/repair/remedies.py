@@ -4,9 +4,6 @@ import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from actlab.pytorch import functions
-from actlab.pytorch.functions import Role
-from actlab.pytorch.graph import Node, ancestors, in_order
 from actlab.pytorch.layouts import fan_in
 from actlab.pytorch.parameters import uses_of
 from actlab.pytorch.parts import (
@@ -20,9 +17,12 @@ from actlab.pytorch.parts import (
     trainable_part,
 )
 from actlab.pytorch.passes import Pass
-from actlab.pytorch.plans import Plan
-from actlab.pytorch.trunk import is_attention, main_parent
 from actlab.records.models import ModelFacts, Status
+from actlab.repair.plans import Plan
+from actlab.traces import functions
+from actlab.traces.functions import Role
+from actlab.traces.graph import Node, ancestors, in_order
+from actlab.traces.trunk import is_attention, main_parent
 
 Remedy = Callable[[Plan, ModelFacts], None]
 

@@ -5,7 +5,7 @@ The batch is the input's first axis or its second. Both are followed until a fun
 
 from typing import Any, NamedTuple
 
-from actlab.pytorch import functions
+from actlab.traces import functions
 
 
 class Axes(NamedTuple):

@@ -8,16 +8,17 @@ import itertools
 import math
 from dataclasses import dataclass, replace
 
-import torch
+import numpy as np
+from numpy.linalg import norm as length
 
-from actlab.pytorch.functions import Role
-from actlab.pytorch.graph import Node, before_moves
+from actlab.pytorch.activations import values_at
 from actlab.pytorch.layouts import fan_in
 from actlab.pytorch.parts import Layer, last_layers, layer_at
-from actlab.pytorch.plans import Plan
-from actlab.pytorch.remedies import queries_and_keys
-from actlab.pytorch.roles import redo
-from actlab.pytorch.trunk import is_attention, main_parent
+from actlab.repair.plans import Plan
+from actlab.repair.remedies import queries_and_keys
+from actlab.traces.functions import Role
+from actlab.traces.graph import Node, before_moves
+from actlab.traces.trunk import is_attention, main_parent
 
 _REASON = "So that the trunk, which has no skips, starts almost linear."
 _BEND = 0.7  # over the square root of the depth: how far an activation may stray from its line
@@ -48,14 +49,14 @@ class _Line:
 
 
 def _as_a_line(activation: Node, depth: int) -> _Line:
-    points = torch.linspace(0.1, 2, 20, dtype=torch.float64)
+    points = np.linspace(0.1, 2, 20)
     for size in _SIZES:
-        right, left = (redo(activation, sign * size * points) for sign in (1, -1))
+        right, left = (values_at(activation, sign * size * points) for sign in (1, -1))
         odd, even = (right - left) / 2, (right + left) / 2
         slope = float(odd @ points / (points @ points)) / size
-        if slope and float((odd - slope * size * points).norm() / odd.norm()) < _BEND / (1 + depth):
+        if slope and length(odd - slope * size * points) / length(odd) < _BEND / (1 + depth):
             break
-    return _Line(float(even.norm()) > 0.01 * float(odd.norm()), size, abs(slope) or 1.0)
+    return _Line(bool(length(even) > 0.01 * length(odd)), size, abs(slope) or 1.0)
 
 
 def _carrier_path(end: Node) -> list[Node]:
@@ -80,7 +81,7 @@ def _open_gate(plan: Plan, product: Node, carrier: Node) -> float:
         return 1.0
     plan.put(layer.weight, "normal", _GATE_GAIN / math.sqrt(fan_in(layer.node)), _REASON)
     plan.put(layer.bias, "constant", 1, "So that the gate starts open.")
-    return abs(float(redo(activation, torch.ones(1, dtype=torch.float64)))) or 1.0 if activation.bends else 1.0
+    return abs(values_at(activation, np.ones(1)).item()) or 1.0 if activation.bends else 1.0
 
 
 def _units(plan: Plan, layer: Layer) -> int:
@@ -128,7 +129,7 @@ def _attend_to_self(plan: Plan, mixing: Node, signal: _Signal) -> None:
 
 
 def _strides(node: Node) -> bool:
-    return torch.as_tensor(node.details.get("stride", 1)).max().item() > 1
+    return bool(np.max(node.details.get("stride", 1)) > 1)
 
 
 def start_linear(plan: Plan) -> None:

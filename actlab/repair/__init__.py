@@ -1,0 +1,1 @@
+"""Edits of initial values, as data, from a trace and its findings."""
