@@ -17,7 +17,7 @@ def _redo(activation: Node, z: torch.Tensor) -> torch.Tensor:
     def value(node: Node) -> torch.Tensor:
         if node not in known:
             assert node.step
-            known[node] = node.step(*map(value, node.details["arguments"]))
+            known[node] = node.step(*map(value, node.arguments))
         return known[node]
 
     return value(activation)

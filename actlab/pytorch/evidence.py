@@ -156,6 +156,6 @@ def weights_in(run: Pass) -> list[Weights]:
             is_first = beginning not in beginnings
             beginnings.add(beginning)
             if not name.startswith("loss#"):
-                inputs = node.details.get("inputs") if meets_input and is_first else None
+                inputs = node.input_rows if meets_input and is_first else None
                 found.append(Weights(node, name, matrix, bias, inputs))
     return found

@@ -7,6 +7,7 @@ from actlab.pytorch.layouts import fan_in
 from actlab.pytorch.passes import Pass
 from actlab.pytorch.readings import moments
 from actlab.records.models import Head, LoneValue, Memory, Squashing
+from actlab.traces.attributes import Logits
 from actlab.traces.functions import Role
 from actlab.traces.graph import Node, ancestors, before_moves, descendants, in_order
 
@@ -42,15 +43,15 @@ def head_of(run: Pass) -> Head | None:
         return None
     if run.blowup and (run.blowup[0].index <= output.index or run.blowup[1].holder == "backward"):
         return None
-    scored = [each for each in in_order(descendants([node])) if "first_loss" in each.details]
+    scored = [each for each in in_order(descendants([node])) if each.attributes.logits]
     by_classes = [each for each in scored if each.role in (Role.LOSS, Role.SOFTMAX)]
     weights = node.parameters("weight") if run.main.head else []
     if not (weights or by_classes):
         return None
     is_regression = run.targets is not None and not by_classes
-    details = (by_classes or scored)[0].details if scored and not is_regression else {}
-    if details and not details.get("has_labels") and (written := _written_cross_entropy(run, node)) is not None:
-        details = details | {"first_loss": min(written, details["first_loss"]), "has_labels": True}
+    logits = (by_classes or scored)[0].attributes.logits if scored and not is_regression else None
+    if logits and not logits.has_labels and (written := _written_cross_entropy(run, node)) is not None:
+        logits = Logits(min(written, logits.loss), logits.classes, has_labels=True)
     rms = output.reading.moments.rms
     return Head(
         site=node.site,
@@ -60,9 +61,9 @@ def head_of(run: Pass) -> Head | None:
         rms=rms,
         bias_rms=_rms(run, node.parameters("bias")),
         later_factor=rms / ((node.reading and node.reading.moments.rms) or rms or 1),
-        classes=details["classes"] if details.get("classes", 0) > 1 else 0,
-        first_loss=details.get("first_loss", math.nan),
-        has_labels=details.get("has_labels", False),
+        classes=logits.classes if logits and logits.classes > 1 else 0,
+        first_loss=logits.loss if logits else math.nan,
+        has_labels=bool(logits and logits.has_labels),
         target_rms=max(run.targets or [0.0]),
     )
 
@@ -80,8 +81,9 @@ def lone_value(run: Pass) -> LoneValue | None:
     """One on the trunk, if there is one."""
     trunk, found = set(run.main.path), []
     for node in in_order(ancestors(run.ends)):
-        key = "classes" if node.role in (Role.SOFTMAX, Role.LOSS) else "normalised"
-        if node.details.get(key) == 1 and node.function in _OVER_SEVERAL_VALUES and node.parents:
+        count = node.attributes.logits.classes if node.attributes.logits else None
+        count = count if node.role in (Role.SOFTMAX, Role.LOSS) else node.attributes.normalised
+        if count == 1 and node.function in _OVER_SEVERAL_VALUES and node.parents:
             ends_the_trunk = before_moves(node.parents[0]) is before_moves(run.main.path[-1])
             found.append(LoneValue(node.site, node.function, node in trunk or ends_the_trunk))
     return max(found, key=lambda each: each.is_on_the_trunk, default=None)
@@ -94,15 +96,15 @@ def _log10_kept(early: float, late: float) -> float:
 def memories_of(run: Pass, layer_of: Callable[[Node], int]) -> Iterator[Memory]:
     sequences: dict[str, Node] = {}  # a layer's first result is its output at every step
     for node in run.nodes:
-        if "memory" in node.details:
+        if node.attributes.recurrence:
             sequences.setdefault(node.module or node.site, node)
-    last_gradient = list(sequences.values())[-1].details.get("gradient") if sequences else None
+    last_gradient = list(sequences.values())[-1].gradient_sample if sequences else None
     is_read_throughout = last_gradient is not None and bool((last_gradient != 0).mean() > _MANY_STEPS)
     for site, node in sequences.items():
-        steps, early, late = node.details["memory"]
-        yield Memory(
-            site, layer_of(node), steps, _log10_kept(early, late), tuple(node.parameters()), is_read_throughout
-        )
+        found = node.attributes.recurrence
+        assert found
+        kept = _log10_kept(found.early, found.late)
+        yield Memory(site, layer_of(node), found.steps, kept, tuple(node.parameters()), is_read_throughout)
     seen = set()
     for loop in run.loops:
         # A cell gives two values at each step. The last step's second may have no gradient.
@@ -145,4 +147,4 @@ def amplifier(run: Pass, by_constants: bool) -> tuple[str, float] | None:
 
 def untrained_norms(run: Pass) -> frozenset[str]:
     """The modules that apply batch norm in eval mode with statistics that were never gathered."""
-    return frozenset(node.module for node in run.nodes if node.details.get("is_untrained") and node.module)
+    return frozenset(node.module for node in run.nodes if node.attributes.is_untrained and node.module)

@@ -9,8 +9,10 @@ import numpy as np
 import torch
 
 from actlab.pytorch.readings import as_array, moments, thinned
+from actlab.scaled import Array
 from actlab.statistics.tokens import attention_entropy
 from actlab.traces import functions
+from actlab.traces.attributes import Attention, Attributes, Logits, Recurrence
 
 _SCORES = 2**15  # numbers in a sample of attention scores or logits
 _LEAST_ROWS = 8
@@ -38,36 +40,36 @@ def _whole_rows(scores: Any, axis: int) -> np.ndarray:
 
 
 @np.errstate(all="ignore")
-def uninformed_loss(logits: Any, axis: int) -> dict[str, Any]:
+def uninformed_loss(logits: Any, axis: int) -> Logits:
     """The cross-entropy to expect for labels that owe nothing to these logits."""
     rows = _whole_rows(logits, axis)
     rows = np.where(np.isfinite(rows), rows, np.nan)
     gaps = rows - np.fmax.reduce(rows, axis=-1, keepdims=True)
     losses = np.log(np.nansum(np.exp(gaps), axis=-1)) - np.nansum(gaps, axis=-1) / np.isfinite(gaps).sum(axis=-1)
-    return {"first_loss": float(losses.mean()), "classes": rows.shape[-1]}
+    return Logits(float(losses.mean()), rows.shape[-1])
 
 
 @np.errstate(all="ignore")
-def _attention(scores: Any) -> dict[str, Any]:
+def _attention(scores: Array) -> Attention:
     """From rows of scores, which are minus infinity where masked."""
     allowed = np.isfinite(scores)
     centred = scores - np.sum(scores, axis=-1, where=allowed, keepdims=True) / allowed.sum(axis=-1, keepdims=True)
     size = np.sqrt(np.sum(centred**2, where=allowed) / allowed.sum())
-    return {"entropy": float(attention_entropy(scores)), "score_size": float(size)}
+    return Attention(float(attention_entropy(scores)), float(size))
 
 
-def _softmax(call: Call) -> dict[str, Any]:
+def _softmax(call: Call) -> Attributes:
     scores, axis = call.argument(0, "input"), call.argument(1, "dim")
     axis = call.keywords.get("axis", int(scores.ndim not in (0, 1, 3))) if axis is None else axis  # as PyTorch guesses
-    found = uninformed_loss(scores, axis)
+    attention = None
     if call.name == "softmax" and scores.ndim > 2:
         rows = _whole_rows(scores, axis)
         floor = np.minimum(_MASKED, -10 * np.abs(rows.max(axis=-1, keepdims=True)))
-        found |= _attention(np.where(rows > floor, rows, -np.inf))
-    return found
+        attention = _attention(np.where(rows > floor, rows, -np.inf))
+    return Attributes(logits=uninformed_loss(scores, axis), attention=attention)
 
 
-def _cross_entropy(call: Call) -> dict[str, Any]:
+def _cross_entropy(call: Call) -> Attributes:
     logits, labels = call.argument(0, "input"), call.argument(1, "target")
     found = uninformed_loss(logits, min(1, logits.ndim - 1))
     if logits.ndim == 2 and labels.ndim == 1:
@@ -75,12 +77,12 @@ def _cross_entropy(call: Call) -> dict[str, Any]:
         some = labelled[:: len(labelled) * logits.shape[1] // (16 * _SCORES) + 1]
         if len(some):
             loss = torch.nn.functional.cross_entropy(logits.detach()[some].float(), labels[some])
-            found |= {"first_loss": float(loss), "has_labels": True}
-    return found
+            found = Logits(float(loss), found.classes, has_labels=True)
+    return Attributes(logits=found)
 
 
 @np.errstate(all="ignore")
-def _fused_attention(call: Call) -> dict[str, Any]:
+def _fused_attention(call: Call) -> Attributes:
     query, key, mask = call.argument(0, "query"), call.argument(1, "key"), call.argument(3, "attn_mask")
     length, keys = query.shape[-2], key.shape[-2]
     leading = (slice(_SEQUENCES),) * (query.ndim > 3)
@@ -95,10 +97,10 @@ def _fused_attention(call: Call) -> dict[str, Any]:
         scores = np.where(added > _MASKED, scores + added, -np.inf)
     if call.argument(5, "is_causal"):
         scores = np.where(np.arange(keys) <= np.arange(length)[some[-2], None], scores, -np.inf)
-    return _attention(scores.reshape(-1, keys))
+    return Attributes(attention=_attention(scores.reshape(-1, keys)))
 
 
-def _recurrence(call: Call) -> dict[str, Any]:
+def _recurrence(call: Call) -> Attributes:
     """How much of the last step's gradient reaches the input many steps before, from running a few sequences again."""
     if isinstance(call.args[3], bool):
         x, state, weights, has_biases, layers, _, _, both_ways, batch_first = call.args
@@ -115,29 +117,29 @@ def _recurrence(call: Call) -> dict[str, Any]:
         last = last[:, : last.shape[1] // (1 + both_ways)]
         signs = torch.randn(last.shape, generator=torch.Generator().manual_seed(0)).to(last)
         (gradient,) = torch.autograd.grad(last, x, signs)
-    return {"memory": (len(x), moments(gradient[0]).rms, moments(gradient[-1]).rms)}
+    return Attributes(recurrence=Recurrence(len(x), moments(gradient[0]).rms, moments(gradient[-1]).rms))
 
 
-def _batch_norm(call: Call) -> dict[str, Any]:
+def _batch_norm(call: Call) -> Attributes:
     mean, variance = call.argument(1, "running_mean"), call.argument(2, "running_var")
     if call.argument(5, "training", False) or not isinstance(mean, torch.Tensor):
-        return {"uses_batch": True}
-    return {"is_untrained": not mean.any() and bool((variance == 1).all())}
+        return Attributes(uses_batch=True)
+    return Attributes(is_untrained=not mean.any() and bool((variance == 1).all()))
 
 
-def _layer_norm(call: Call) -> dict[str, Any]:
-    return {"normalised": int(np.prod(call.argument(1, "normalized_shape")))}
+def _layer_norm(call: Call) -> Attributes:
+    return Attributes(normalised=int(np.prod(call.argument(1, "normalized_shape"))))
 
 
-def _group_norm(call: Call) -> dict[str, Any]:
-    return {"normalised": math.prod(call.argument(0, "input").shape[1:]) // call.argument(1, "num_groups")}
+def _group_norm(call: Call) -> Attributes:
+    return Attributes(normalised=math.prod(call.argument(0, "input").shape[1:]) // call.argument(1, "num_groups"))
 
 
-def _convolution(call: Call) -> dict[str, Any]:
-    return {"groups": call.argument(6, "groups", 1), "stride": call.argument(3, "stride", 1)}
+def _convolution(call: Call) -> Attributes:
+    return Attributes(groups=call.argument(6, "groups", 1), is_strided=bool(np.max(call.argument(3, "stride", 1)) > 1))
 
 
-INSPECTIONS: dict[str, Callable[[Call], dict[str, Any]]] = {
+INSPECTIONS: dict[str, Callable[[Call], Attributes]] = {
     **dict.fromkeys(functions.SOFTMAXES, _softmax),
     **dict.fromkeys(functions.RECURRENT, _recurrence),
     **dict.fromkeys(functions.CONVOLUTIONS, _convolution),

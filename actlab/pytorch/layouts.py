@@ -17,8 +17,9 @@ def part_of(parameter: Any, view: View) -> Any:
 def units_first(node: Node, weight: Any) -> Any | None:
     """A view of a function's weight as (units, inputs, *taps); None for a layout that isn't known."""
     if node.function in functions.CONVOLUTIONS:
-        is_transposed = "transpose" in node.function
-        return weight if not is_transposed else weight.transpose(0, 1) if node.details.get("groups", 1) == 1 else None
+        if "transpose" not in node.function:
+            return weight
+        return weight.transpose(0, 1) if node.attributes.groups == 1 else None
     if weight.ndim != 2:
         return None
     if node.function == "linear" or node.function in functions.EMBEDDINGS:

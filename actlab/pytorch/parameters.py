@@ -111,7 +111,7 @@ class _Survey:
         nodes = self.uses.get(name, [])
         if not nodes or _multiplies(name, nodes):
             return False
-        if all(users(node) and all(user.details.get("uses_batch") for user in users(node)) for node in nodes):
+        if all(users(node) and all(user.attributes.uses_batch for user in users(node)) for node in nodes):
             return True
         gradients = self.woken.gradients
         beside = (gradients[other].rms for other in nodes[0].parameters("weight") if other in gradients)

@@ -3,7 +3,7 @@
 import zlib
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -148,8 +148,9 @@ def _forward(subject: Subject, tracer: Tracer, vigil: Vigil) -> tuple[Any, Any]:
 
 def _read_prediction(tracer: Tracer, node: Node, tensor: Any) -> None:
     tracer.read(node, tensor)
-    if tensor.ndim and "first_loss" not in node.details:
-        node.details |= uninformed_loss(tensor, -1 if node.axes.feature is None else node.axes.feature)
+    if tensor.ndim and node.attributes.logits is None:
+        logits = uninformed_loss(tensor, -1 if node.axes.feature is None else node.axes.feature)
+        node.attributes = replace(node.attributes, logits=logits)
 
 
 def _streams(output: Node, over_time: list[list[Node]], watched: list[Row]) -> list[Stream]:
@@ -220,7 +221,7 @@ def _traced(original: Subject, setup: Setup, devices: list[Any]) -> Pass:
     over_time = loops(tracer.nodes)
     streams = _streams(prediction, over_time, hooks.rows)
     for node in tracer.nodes:
-        node.wants_gradient |= "memory" in node.details
+        node.wants_gradient |= node.attributes.recurrence is not None
     scale = run_backward(tracer, starts or list(outputs.values()), None if starts else loss, subject.seed)
     return Pass(
         setup=setup,

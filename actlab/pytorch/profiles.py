@@ -22,7 +22,7 @@ from actlab.statistics.tokens import token_corr
 from actlab.traces.functions import Role
 from actlab.traces.graph import Node, before_moves
 from actlab.traces.readings import Reading
-from actlab.traces.trunk import Stream, is_attention
+from actlab.traces.trunk import Stream, attention_layers
 
 Cells = dict[str, float]  # each statistic; a variance as its log10
 
@@ -100,15 +100,13 @@ class Measurer:
         shares = {name: flat_share(partial(is_flat, each)) for name, each in kinds.items()}
         return np.array([shares[each.function] if each else 0.0 for each in activations])
 
-    def _attention_before(self, rows: Sequence[Row]) -> dict[int, Node]:
-        """For each row, the most nearly one-hot attention since the row before."""
-        places = np.array([row.node.index for row in rows])
-        found: dict[int, Node] = {}
-        for node in sorted(
-            filter(is_attention, self.run.nodes), key=lambda each: -np.nan_to_num(each.details["entropy"], nan=2)
-        ):
+    def _attention_before(self, rows: Sequence[Row]) -> dict[int, tuple[str, float]]:
+        """Return, for each row, the site and entropy of the most nearly one-hot attention since the row before."""
+        places, layers = np.array([row.node.index for row in rows]), attention_layers(self.run.nodes)
+        found = {}
+        for node in sorted(layers, key=lambda each: -np.nan_to_num(layers[each].entropy, nan=2)):
             if len(later := np.flatnonzero(places >= node.index)) and (later[0] or node.index > self._start(rows)):
-                found[int(later[0])] = node
+                found[int(later[0])] = node.site, layers[node].entropy
         return found
 
     def _start(self, rows: Sequence[Row]) -> int:
@@ -119,13 +117,14 @@ class Measurer:
         attention = self._attention_before(rows)
         twins = self.run.counterparts(self.twin) if self.twin else {}
         measured = [self._row(row, twins, bool(attention)) for row in (Row("input", stream.entry, None), *rows)]
-        for layer, node in attention.items():
-            measured[1 + layer]["attention_entropy"] = node.details["entropy"]
+        for layer, (_, entropy) in attention.items():
+            measured[1 + layer]["attention_entropy"] = entropy
         if blowup := self.run.blowup:
             for cells, node in zip(measured, (stream.entry, *(row.node for row in rows)), strict=True):
                 if blowup[1].holder != "backward":
                     cells.pop("grad_var", None)
-                    cells.clear() if node.index >= blowup[0].index else None
+                    if node.index >= blowup[0].index:
+                        cells.clear()
         table = {name: np.array([[cells.get(name, np.nan) for cells in measured]]) for name in MEASURED}
         columns = {
             name: Scaled.from_log10(each) if name in _VARIANCES else Scaled(each) for name, each in table.items()
@@ -135,11 +134,11 @@ class Measurer:
             np.array([self._units(row.node) for row in rows]),
             self._flat_by_design(rows),
             has_skips=stream.has_skips,
-            has_batch_norm=any(node.details.get("uses_batch") for node in stream.path),
+            has_batch_norm=any(node.attributes.uses_batch for node in stream.path),
             has_noise=self.twin is not None,
             sites=tuple(row.site for row in rows),
             pools=self.run.pools,
-            attention_sites={layer: node.site for layer, node in attention.items()},
+            attention_sites={layer: site for layer, (site, _) in attention.items()},
         )
         through = None
         if self.alone and stream is self.run.main:
@@ -162,6 +161,6 @@ def histograms(run: Pass, rows: Sequence[Row], shown: Sequence[int], bins: int) 
     for quantity, layer, node in places:
         found += _histogram(quantity, layer, node.reading.arranged(0), bins) if node.reading else []
     for layer in shown:
-        if (sample := rows[layer].node.details.get("gradient")) is not None:
+        if (sample := rows[layer].node.gradient_sample) is not None:
             found += _histogram("gradient", layer, sample / run.gradient_scale, bins)
     return tuple(found)

@@ -127,7 +127,7 @@ def move_step(call: Call, place: int) -> Callable[[Any], Any] | None:
 
 def continue_chain(node: Node, signals: Sequence[Node], step: Callable[..., Any], squares: bool) -> None:
     name = node.function
-    node.source, node.step, node.details["arguments"] = chain_root(signals[0]), step, signals
+    node.source, node.step, node.arguments = chain_root(signals[0]), step, tuple(signals)
     node.is_named_activation = name in functions.ACTIVATIONS or any(each.is_named_activation for each in signals)
     curves = name in functions.CURVES or (name in functions.PRODUCTS and squares)
     node.bends = node.is_named_activation or curves or any(each.bends for each in signals)

@@ -16,6 +16,7 @@ from actlab.pytorch.layer_inputs import input_rows
 from actlab.pytorch.process_state import FunctionMode, unobserved
 from actlab.pytorch.readings import as_array, moments, read, thinned
 from actlab.traces import axes, functions
+from actlab.traces.attributes import Attributes
 from actlab.traces.functions import Role
 from actlab.traces.graph import Constant, Node, Operand, Place, View
 
@@ -255,9 +256,9 @@ class Tracer(FunctionMode):
             return function(args[0].detach(), *args[1:], **keywords)
         return self._trace(call, signals, constants)
 
-    def _inspect(self, call: Call, signals: dict[Node, Any]) -> dict[str, Any]:
+    def _inspect(self, call: Call, signals: dict[Node, Any]) -> Attributes:
         is_wanted = self._inspects and call.name in INSPECTIONS
-        return INSPECTIONS[call.name](call) if is_wanted and all(map(has_values, signals.values())) else {}
+        return INSPECTIONS[call.name](call) if is_wanted and all(map(has_values, signals.values())) else Attributes()
 
     def _note_targets(self, signals: dict[Node, Any], constants: list[tuple[Any, Constant]]) -> None:
         given = [tensor for node, tensor in signals.items() if not node.weight_depth]
@@ -269,7 +270,7 @@ class Tracer(FunctionMode):
         has_matrix = any(value.origins and tensor.ndim > 1 for tensor, value in constants)
         role = roles.role_of(name, nodes, [tensor for tensor, _ in constants], has_matrix)
         unobserved(self._read_arguments, name, role, signals)
-        details = unobserved(self._inspect, call, signals)
+        attributes = unobserved(self._inspect, call, signals)
         if role is Role.LOSS or (self.in_loss and name in functions.SUMS):
             self._note_targets(signals, constants)
         operands = tuple(
@@ -277,9 +278,10 @@ class Tracer(FunctionMode):
             for tensor, value in constants
             if value.origins
         )
+        rows = None
         if role in (Role.WEIGHT, Role.RECURRENT) and self._inspects and operands not in self._sampled:
             self._sampled.add(operands)
-            details["inputs"] = unobserved(input_rows, call)
+            rows = unobserved(input_rows, call)
         step = roles.elementwise_step(call, list(signals.values())) if role is Role.ELEMENTWISE else None
 
         result = call.function(*call.args, **call.keywords)
@@ -297,7 +299,7 @@ class Tracer(FunctionMode):
             if placed and role in (Role.WEIGHT, Role.EMBEDDING, Role.RECURRENT):
                 placed = axes.after_weights(placed, name, tensor)
             node = self._add(name, role, tensor, nodes, operands, placed)
-            node.details = dict(details)
+            node.attributes, node.input_rows = attributes, rows
             if role is Role.MOVE:
                 node.step = roles.move_step(call, place)
             if step:
@@ -310,4 +312,4 @@ class Tracer(FunctionMode):
 def _keep_gradient(node: Node, gradient: Any) -> None:
     if node.wants_gradient and gradient is not None:
         node.gradient = moments(gradient)
-        node.details["gradient"] = as_array(thinned(gradient.detach(), _GRADIENT_SAMPLE, [1.0] * gradient.ndim))
+        node.gradient_sample = as_array(thinned(gradient.detach(), _GRADIENT_SAMPLE, [1.0] * gradient.ndim))

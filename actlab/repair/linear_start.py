@@ -86,7 +86,7 @@ def _open_gate(plan: Plan, product: Node, carrier: Node) -> float:
 
 def _units(plan: Plan, layer: Layer) -> int:
     assert layer.weight
-    return len(layer.weight.of(plan.run.parameters[layer.weight.parameter])) // layer.node.details.get("groups", 1)
+    return len(layer.weight.of(plan.run.parameters[layer.weight.parameter])) // layer.node.attributes.groups
 
 
 def _put_orthogonal(plan: Plan, layer: Layer, signal: _Signal, onto: _Signal, over_taps: bool = False) -> _Signal:
@@ -101,7 +101,7 @@ def _put_orthogonal(plan: Plan, layer: Layer, signal: _Signal, onto: _Signal, ov
         _REASON,
         **details,
         centre=not over_taps,
-        groups=layer.node.details.get("groups", 1),
+        groups=layer.node.attributes.groups,
     )
     plan.fill(layer.bias, 0, _REASON)
     return replace(onto, directions=directions)
@@ -128,10 +128,6 @@ def _attend_to_self(plan: Plan, mixing: Node, signal: _Signal) -> None:
             )
 
 
-def _strides(node: Node) -> bool:
-    return bool(np.max(node.details.get("stride", 1)) > 1)
-
-
 def start_linear(plan: Plan) -> None:
     path = _carrier_path(plan.run.main.body[-1])
     places = [place for place, node in enumerate(path) if node.role is Role.WEIGHT]
@@ -148,7 +144,7 @@ def start_linear(plan: Plan) -> None:
             signal = None
             continue
         weight = layer.weight.of(plan.run.parameters[layer.weight.parameter])
-        follows_on = signal is not None and weight.shape[1] == previous_units and not _strides(node)
+        follows_on = signal is not None and weight.shape[1] == previous_units and not node.attributes.is_strided
         if not follows_on:  # the first layer, or one after flattening: it takes whatever it is given
             inputs = weight[0].numel()
             signal = _Signal(node.index + 2**20, "plain", inputs, inputs * size**2)

@@ -22,7 +22,7 @@ from actlab.repair.plans import Plan
 from actlab.traces import functions
 from actlab.traces.functions import Role
 from actlab.traces.graph import Node, ancestors, in_order
-from actlab.traces.trunk import is_attention, main_parent
+from actlab.traces.trunk import attention_layers, main_parent
 
 Remedy = Callable[[Plan, ModelFacts], None]
 
@@ -147,10 +147,10 @@ def queries_and_keys(attention: Node) -> tuple[Node, ...]:
 
 
 def soften_attention(plan: Plan, facts: ModelFacts) -> None:
-    for node in filter(is_attention, plan.run.nodes):
-        if node.details["entropy"] < _SHARP:
+    for node, attention in attention_layers(plan.run.nodes).items():
+        if attention.entropy < _SHARP:
             layers = [layer for each in queries_and_keys(node) for layer in last_layers(plan.run, each)]
-            factor = (_SCORE_SIZE / node.details["score_size"]) ** 0.5
+            factor = (_SCORE_SIZE / attention.score_size) ** 0.5
             for layer in layers:
                 plan.scale_layer(layer, factor, "The attention scores were so large that attention was one-hot.")
             if not layers and not plan.run.kept:

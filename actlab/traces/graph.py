@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from actlab.scaled import Array
+from actlab.traces.attributes import Attributes
 from actlab.traces.axes import Axes
 from actlab.traces.functions import Role
 from actlab.traces.readings import Moments, Reading
@@ -65,11 +67,14 @@ class Node:
     bends: bool = False
     is_named_activation: bool = False
     step: Callable[..., Any] | None = None  # a reshape or a slice has one too
+    arguments: tuple[Node, ...] = ()  # what an elementwise step is given
     # What was measured.
     reading: Reading | None = None
     gradient: Moments | None = None
     wants_gradient: bool = False
-    details: dict[str, Any] = field(default_factory=dict)
+    gradient_sample: Array | None = None
+    input_rows: Any = None  # some rows of what its weights were given, at their first use
+    attributes: Attributes = field(default_factory=Attributes)
 
     @property
     def place(self) -> Place:

@@ -45,9 +45,9 @@ def moments_from_runs(sums: Array, squares: Array, rest: Array, itemsize: int) -
     count = RUN * len(sums) + len(rest)
     mean, square = float(sums.sum() + rest.sum()) / count, float(squares.sum() + rest @ rest) / count
     least, most = _SAFE[itemsize]
-    return (
-        Moments(mean, math.sqrt(square - mean * mean)) if least < square < most and mean * mean < 0.9 * square else None
-    )
+    if least < square < most and mean * mean < 0.9 * square:
+        return Moments(mean, math.sqrt(square - mean * mean))
+    return None
 
 
 @np.errstate(all="ignore")

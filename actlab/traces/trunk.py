@@ -1,11 +1,12 @@
 """A model's trunk, its residual branches and its head, from the graph alone."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 
 from actlab.traces import functions
+from actlab.traces.attributes import Attention
 from actlab.traces.functions import Role
 from actlab.traces.graph import Node, ancestors, before_moves, descendants, fork_of, in_order, users
 
@@ -40,9 +41,13 @@ def join_at(node: Node) -> Join | None:
 
 def is_attention(node: Node) -> bool:
     """A fused attention, or a softmax whose weights then mix another signal."""
-    return "entropy" in node.details and (
+    return node.attributes.attention is not None and (
         node.role is Role.ATTENTION or any(user.role is Role.MIX for user in users(node))
     )
+
+
+def attention_layers(nodes: Iterable[Node]) -> dict[Node, Attention]:
+    return {node: node.attributes.attention for node in nodes if node.attributes.attention and is_attention(node)}
 
 
 def main_parent(node: Node, through_gates: bool = True) -> Node:
