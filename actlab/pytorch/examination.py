@@ -1,19 +1,16 @@
-"""All the passes that one model needs. Most need one; each other is for a model that shows a reason for it."""
+"""What a model's passes show: the rows of its table, the profiles that the rules read, and its other facts."""
 
 from bisect import bisect_left
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-import torch
 
 from actlab.pytorch import facts
+from actlab.pytorch.extra_passes import run_passes
 from actlab.pytorch.learning import learned_rows
 from actlab.pytorch.module_hooks import Row
-from actlab.pytorch.nonfinite import REFUSALS
-from actlab.pytorch.parameters import first_steps, survey
+from actlab.pytorch.parameters import survey
 from actlab.pytorch.parts import layer_at
 from actlab.pytorch.passes import Pass, Setup, run_pass
 from actlab.pytorch.profiles import Measurer, trunk_row
@@ -21,60 +18,13 @@ from actlab.pytorch.subjects import Subject
 from actlab.records.measurement import Profile
 from actlab.records.models import Learning, ModelFacts
 from actlab.scaled import Scaled
-from actlab.traces.codebooks import codebook_growth
 from actlab.traces.functions import Role
 from actlab.traces.graph import Node, ancestors, before_moves
 from actlab.traces.trunk import Stream
 
-_WAKINGS = 3  # a zero head, then a zero gate, then what lies behind both
-_NEAR_OVERFLOW = 1e18  # a square of this overflows float32
-_WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float64, torch.float32: torch.float64}
-
-
-def _may_hide_a_blowup(run: Pass) -> bool:
-    sizes = (node.reading.moments.rms for node in run.main.rows if node.reading)
-    return not (run.ends_are_finite and run.gradients_are_finite and all(size < _NEAR_OVERFLOW for size in sizes))
-
-
-def _looked_over(subject: Subject, setup: Setup) -> Pass:
-    with suppress(*REFUSALS):  # the thorough pass finds the NaN that was refused, or raises the error again
-        run = run_pass(subject, setup)
-        if run.blowup or not _may_hide_a_blowup(run):
-            return run
-    return run_pass(subject, replace(setup, thorough=True))
-
-
-def _flushed_format(run: Pass) -> Any:
-    """The format in which a value or gradient along the trunk is zero or has lost digits, if one is."""
-    for node in run.main.rows:
-        sizes = [each.rms for each in (node.reading and node.reading.moments, node.gradient) if each]
-        if min(sizes, default=1) < torch.finfo(node.dtype).tiny * (1 if node.dtype is torch.float16 else 1e4):
-            return node.dtype
-    return None
-
-
-def _woken(subject: Subject, run: Pass) -> Pass:
-    for _ in range(_WAKINGS):
-        if run.blowup or not (steps := first_steps(run)):
-            break
-        run = run_pass(subject, replace(run.setup, values={**run.setup.values, **steps}))
-    return run
-
-
-def _recovered(subject: Subject, run: Pass) -> Pass:
-    """The same pass in a wider format, for as long as numbers were flushed to zero and the model allows it."""
-    while not run.blowup and (dtype := _WIDER.get(_flushed_format(run))) and dtype is not run.setup.dtype:
-        try:
-            wider = run_pass(subject, replace(run.setup, dtype=dtype))
-        except (RuntimeError, TypeError):  # it ran a moment ago, so it insists on its own format
-            break
-        if wider.blowup or not (wider.ends_are_finite and wider.gradients_are_finite):
-            break
-        run = wider
-    return run
-
 
 def _measurer(subject: Subject, run: Pass) -> Measurer:
+    """Add a pass with other noise if the model has any, and one from its main output alone if other terms join it."""
     if run.blowup:
         return Measurer(run)
     twin = alone = None
@@ -108,7 +58,7 @@ class Examination:
 
     shown: Measurer
     judged: Measurer
-    woken: Pass
+    stepped: Pass
     notes: list[str]
     untrained_norms: frozenset[str] = frozenset()
     learning: Learning = field(default_factory=Learning)
@@ -158,7 +108,7 @@ class Examination:
         first = facts.first_weights(run)
         stands = run if self.untrained_norms else self.shown.run
         return ModelFacts(
-            parameters=survey(stands, self.woken, layer_of),
+            parameters=survey(stands, self.stepped, layer_of),
             blowup=run.blowup and replace(run.blowup[1], layer=layer_of(run.blowup[0])),
             head=facts.head_of(run),
             squashing=facts.squashing_of(run),
@@ -192,31 +142,14 @@ class Examination:
     def release(self) -> None:
         """Take what the parameters and their gradients have to tell, and let their memory go."""
         _ = self.facts, self.trunks, self.table
-        for run in (self.shown.run, self.judged.run, self.woken):
+        for run in (self.shown.run, self.judged.run, self.stepped):
             for parameter in run.parameters.values():
                 parameter.grad = None
 
 
 def examine(subject: Subject, setup: Setup) -> Examination:
-    run = _looked_over(subject, setup)
-    norms = facts.untrained_norms(run)
-    start = _looked_over(subject, replace(setup, training=norms)) if norms and run.batch_size > 1 else run
-    notes = []
-    if not start.blowup and (growth := codebook_growth(start.nodes)):
-        start = _looked_over(subject, replace(start.setup, gains=growth))
-        notes.append("A quantiser's codebook starts tiny and soon grows, so the trunk was judged with it grown.")
-    woken = _woken(subject, start)
-    if woken is not start and _flushed_format(start):
-        start = woken
-        notes.append("A zero factor stops the signal or its gradient for now, so the trunk was judged after one step.")
-    if (recovered := _recovered(subject, start)) is not start:
-        run = recovered if start is run else run
-        woken = recovered if woken is start else woken
-        start = recovered
-        name = str(recovered.setup.dtype).removeprefix("torch.")
-        notes.append(
-            f"Some numbers are zero or lose their digits in the model's own format, so it was measured in {name}."
-        )
-    shown = _measurer(subject, run)
-    judged = shown if start is run else _measurer(subject, start)
-    return Examination(shown, judged, woken, notes, start.setup.training)
+    passes = run_passes(subject, setup)
+    shown = _measurer(subject, passes.shown)
+    judged = _measurer(subject, passes.at_start) if passes.at_start else shown
+    stepped = passes.stepped or passes.judged
+    return Examination(shown, judged, stepped, list(passes.notes), passes.judged.setup.training)

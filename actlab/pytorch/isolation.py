@@ -69,10 +69,15 @@ class StandIns:
         return self.put(leaf, leaf).clone()
 
 
+def _buffer_values(given: Any, dtype: Any, own: Any) -> Any:
+    """Return a buffer's values in memory of their own, since most buffers are written to at every pass."""
+    return converted((own if given is None else given).clone(), dtype)
+
+
 class ModelCopy:
     """A model, its inputs and its loss, none of which can reach the user's own. It is made inside `seeded`.
 
-    `values` take the place of some parameters', and `dtype` of the format of the parameters, buffers and inputs.
+    `values` replace those of some parameters or buffers. `dtype` replaces their format, and that of the inputs.
     """
 
     def __init__(self, model: Any, inputs: Any, loss: Any, values: Mapping[str, Any], dtype: Any = None) -> None:
@@ -83,8 +88,8 @@ class ModelCopy:
             stand_ins.writes[name] = (
                 0 if nn.parameter.is_lazy(parameter) or parameter.is_inference() else parameter._version
             )
-        for buffer in model.buffers():
-            stand_ins.of(buffer, lambda values: converted(values.clone(), dtype))  # most are written to at every pass
+        for name, buffer in model.named_buffers():
+            stand_ins.of(buffer, partial(_buffer_values, values.get(name), dtype))
         inputs = map_tensors(inputs, partial(self._input, first_parameter(model), dtype))
         self.counterpart = Copier([model, inputs], [loss], stand_ins.of)
         self.model, self.inputs, self.loss = map(self.counterpart, (model, inputs, loss))

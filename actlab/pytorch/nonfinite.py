@@ -36,7 +36,7 @@ def _is_calm(node: Node) -> bool:
     return node.reading.moments.rms < _CALM
 
 
-class Vigil:
+class NonFiniteWatch:
     """Looks at every value if `thorough`, and else only at those in float16, where overflow can hide."""
 
     def __init__(self, thorough: bool, model: Any) -> None:

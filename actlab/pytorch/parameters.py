@@ -69,10 +69,10 @@ def _copies(weight: Any, gradient: Any) -> tuple[float, bool]:
 
 
 class _Survey:
-    """`run` is the model as it stands, and `woken` the same once its zeros have moved."""
+    """`run` is the model as it stands, and `stepped` the same once its zeros have moved."""
 
-    def __init__(self, run: Pass, woken: Pass) -> None:
-        self.run, self.woken, self.uses = run, woken, uses_of(run)
+    def __init__(self, run: Pass, stepped: Pass) -> None:
+        self.run, self.stepped, self.uses = run, stepped, uses_of(run)
 
     @cached_property
     def _reaching(self) -> set[Node]:
@@ -87,7 +87,7 @@ class _Survey:
 
     @cached_property
     def _dead_activations(self) -> list[Node]:
-        ends = (node for node in self.woken.nodes if node.is_named_activation and node.reading and node.source)
+        ends = (node for node in self.stepped.nodes if node.is_named_activation and node.reading and node.source)
         return [
             node
             for node in ends
@@ -113,7 +113,7 @@ class _Survey:
             return False
         if all(users(node) and all(user.attributes.uses_batch for user in users(node)) for node in nodes):
             return True
-        gradients = self.woken.gradients
+        gradients = self.stepped.gradients
         beside = (gradients[other].rms for other in nodes[0].parameters("weight") if other in gradients)
         return name in gradients and not gradients[name].rms and any(beside)
 
@@ -131,7 +131,7 @@ class _Survey:
             return Status.REDUNDANT, None
         if gradient and gradient.rms:
             return Status.OK, None
-        if name in self.woken.gradients and self.woken.gradients[name].rms:
+        if name in self.stepped.gradients and self.stepped.gradients[name].rms:
             return Status.WAKING, None
         reaches = any(node in self._reaching for node in self.uses.get(name, ()))
         if gradient is None and reaches:
@@ -150,7 +150,7 @@ class _Survey:
         if weight is None or len(weight) < 2:
             return 0.0, True
         # Each unit of a head has its own class, and each row of an embedding its own token, so they part in time.
-        gradient = None if node in (self.run.main.head, self.run.main.entry) else self.woken.parameters[name].grad
+        gradient = None if node in (self.run.main.head, self.run.main.entry) else self.stepped.parameters[name].grad
         return _copies(weight, None if gradient is None or gradient.is_sparse else matrix_of(node, name, gradient))
 
 
@@ -158,8 +158,8 @@ def _pattern(name: str) -> str:
     return re.sub(r"\d+", "#", name)
 
 
-def survey(run: Pass, woken: Pass, layer_of: Callable[[Node], int]) -> tuple[Parameter, ...]:
-    surveyor, found = _Survey(run, woken), []
+def survey(run: Pass, stepped: Pass, layer_of: Callable[[Node], int]) -> tuple[Parameter, ...]:
+    surveyor, found = _Survey(run, stepped), []
     for name, parameter in run.parameters.items():
         if name.startswith("loss#"):
             continue

@@ -15,14 +15,14 @@ from actlab.pytorch.inspections import uninformed_loss
 from actlab.pytorch.isolation import ModelCopy, first_parameter
 from actlab.pytorch.losses import are_finite, counted_outputs, judged_by, own_loss, run_backward, users_loss
 from actlab.pytorch.module_hooks import ModuleHooks, Row
-from actlab.pytorch.nonfinite import REFUSALS, Vigil
+from actlab.pytorch.nonfinite import REFUSALS, NonFiniteWatch
 from actlab.pytorch.process_state import accelerators, random_states, seeded
 from actlab.pytorch.readings import moments, signs
 from actlab.pytorch.subjects import Subject
 from actlab.pytorch.tracer import Tracer
 from actlab.records.models import Blowup
 from actlab.traces.functions import Role
-from actlab.traces.graph import Node, Place, before_moves, reach
+from actlab.traces.graph import Node, before_moves, reach
 from actlab.traces.readings import Moments
 from actlab.traces.trunk import Stream, loops, stream_to, streams_to
 
@@ -39,9 +39,8 @@ class Setup:
 
     gradients: bool = True
     watch: frozenset[Any] = frozenset()
-    values: Mapping[str, Any] = field(default_factory=dict)  # in place of these parameters'
+    values: Mapping[str, Any] = field(default_factory=dict)  # in place of these parameters' or buffers'
     training: frozenset[str] = frozenset()  # modules to put in training mode
-    gains: Mapping[Place, float] = field(default_factory=dict)  # on what these lookups give
     dtype: Any = None
     thorough: bool = False  # look at every value for NaN and infinity
     twin: bool = False  # other noise, and only the samples
@@ -64,7 +63,7 @@ class Pass:
     targets: list[float] | None  # the sizes of what a real loss compares the output with
     input_signs: dict[str, str]  # by these a check tells one draw of the inputs from another
     noise: int | None  # a checksum of the random states after it, if it drew any random numbers
-    vigil: Vigil
+    nonfinite: NonFiniteWatch
     loss: Node | None
     loss_value: float | None
     ends_are_finite: bool
@@ -130,10 +129,10 @@ class Pass:
 
     @cached_property
     def blowup(self) -> tuple[Node, Blowup] | None:
-        return self.vigil.blowup(self.ends, self.loss, self.parameters, not self.gradients_are_finite)
+        return self.nonfinite.blowup(self.ends, self.loss, self.parameters, not self.gradients_are_finite)
 
 
-def _forward(subject: Subject, tracer: Tracer, vigil: Vigil) -> tuple[Any, Any]:
+def _forward(subject: Subject, tracer: Tracer, nonfinite: NonFiniteWatch) -> tuple[Any, Any]:
     """The output and any loss of the user's. A pass that a NaN stops has that NaN as its output."""
     try:
         with tracer:
@@ -141,7 +140,7 @@ def _forward(subject: Subject, tracer: Tracer, vigil: Vigil) -> tuple[Any, Any]:
             tracer.in_loss = True
             return output, users_loss(subject, output) if subject.loss else None
     except REFUSALS:
-        if (spoilt := vigil.refused(tracer.nodes)) is None:
+        if (spoilt := nonfinite.refused(tracer.nodes)) is None:
             raise
         return spoilt, None
 
@@ -185,22 +184,22 @@ def run_pass(subject: Subject, setup: Setup) -> Pass:
 def _traced(original: Subject, setup: Setup, devices: list[Any]) -> Pass:
     copy = _arranged(original, setup)
     subject, stand_ins = Subject(copy.model, copy.inputs, copy.loss, original.seed), copy.stand_ins
-    vigil = Vigil(setup.thorough, subject.model)
+    nonfinite = NonFiniteWatch(setup.thorough, subject.model)
     starts: list[Any] = []
 
     def observe(node: Node, tensor: Any) -> None:
-        vigil(node, tensor)
+        nonfinite(node, tensor)
         if node.index == setup.only_from:
             starts.append(tensor)
 
-    tracer = Tracer(stand_ins, inspects=not setup.twin, observer=observe, gains=setup.gains)
+    tracer = Tracer(stand_ins, inspects=not setup.twin, observer=observe)
     input_signs = {}
     for place, tensor in enumerate(tensors_in(subject.inputs)):
         tracer.enter(tensor)
         input_signs[input_name(place)] = signs(tensor)
     hooks = ModuleHooks(tracer, subject.model, frozenset(map(copy.counterpart, setup.watch)))
     states = random_states(devices)
-    output, loss = _forward(subject, tracer, vigil)
+    output, loss = _forward(subject, tracer, nonfinite)
     hooks.remove()  # a checkpointed module runs again in the backward pass
     after = random_states(devices)
     noise = None if all(map(torch.equal, states, after)) else zlib.crc32(torch.cat(after).numpy())
@@ -238,7 +237,7 @@ def _traced(original: Subject, setup: Setup, devices: list[Any]) -> Pass:
         targets=None if loss is None else tracer.targets,
         input_signs=input_signs,
         noise=noise,
-        vigil=vigil,
+        nonfinite=nonfinite,
         loss=loss_node,
         loss_value=None if loss is None else float(loss.detach()),
         ends_are_finite=are_finite(list(outputs.values()), loss),

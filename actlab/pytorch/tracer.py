@@ -1,7 +1,7 @@
 """Watching every function that a model calls, to build its graph and read its values on the way."""
 
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -18,7 +18,7 @@ from actlab.pytorch.readings import as_array, moments, read, thinned
 from actlab.traces import axes, functions
 from actlab.traces.attributes import Attributes
 from actlab.traces.functions import Role
-from actlab.traces.graph import Constant, Node, Operand, Place, View
+from actlab.traces.graph import Constant, Node, Operand, View
 
 Observer = Callable[[Node, Any], None]  # hears of each new node, with its tensor
 
@@ -40,7 +40,7 @@ def _view(name: str, tensor: Any, whole: Any) -> View:
 class Tracer(FunctionMode):
     """A value is read when it is first used: by then its function is complete, and nothing has overwritten it."""
 
-    def __init__(self, stand_ins: StandIns, inspects: bool, observer: Observer, gains: Mapping[Place, float]) -> None:
+    def __init__(self, stand_ins: StandIns, inspects: bool, observer: Observer) -> None:
         super().__init__()
         self.nodes: list[Node] = []
         self.modules: list[str] = [""]  # those that are running, outermost first
@@ -48,7 +48,6 @@ class Tracer(FunctionMode):
         self.in_loss = False  # whether the model is done, and the user's loss is running
         self.targets: list[float] = []  # the size of each tensor that a loss compares the output with
         self._stand_ins, self._inspects, self._observer = stand_ins, inspects, observer
-        self._gains = gains
         self._known: dict[int, tuple[weakref.ref, Node | Constant]] = {}
         self._by_gradient_function: dict[Any, Node] = {}
         self._hooked: set[Node] = set()
@@ -286,9 +285,6 @@ class Tracer(FunctionMode):
 
         result = call.function(*call.args, **call.keywords)
 
-        if self._gains and isinstance(result, torch.Tensor) and not any(node.has_gradient_path for node in nodes):
-            gain = self._gains.get((self.modules[-1], name, tuple(result.shape)))
-            result = result * gain if gain else result
         if role is Role.EMBEDDING and isinstance(result, torch.Tensor) and is_readable(result):
             result = self._stand_ins.with_gradient_path(result)
         main = nodes[0] if len(nodes) == 1 else max(nodes, key=lambda node: (node.is_continuous, len(node.shape)))

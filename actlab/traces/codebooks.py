@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 
 from actlab.traces.functions import Role
-from actlab.traces.graph import Node, Place, ancestors, before_moves
+from actlab.traces.graph import Node, ancestors, before_moves
 
 _FAR_SMALLER = 4
 _DIFFERENCES = ("sub", "rsub", "subtract")
@@ -19,11 +19,9 @@ def _quantised_pairs(nodes: list[Node]) -> Iterator[tuple[Node, Node]]:
                     yield q, z
 
 
-def codebook_growth(nodes: list[Node]) -> dict[Place, float]:
-    """For each lookup that gives far smaller values than it quantises, the factor between them."""
-    growth = {}
+def undersized_lookups(nodes: list[Node]) -> Iterator[tuple[Node, float, float]]:
+    """Yield each lookup that gives far smaller values than it quantises, with both sizes."""
     for q, z in _quantised_pairs(nodes):
         size, wanted = (each.reading.moments.rms if each.reading else 0.0 for each in (q, z))
         if 0 < size < wanted / _FAR_SMALLER:
-            growth[q.place] = wanted / size
-    return growth
+            yield q, size, wanted

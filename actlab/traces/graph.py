@@ -14,7 +14,6 @@ from actlab.traces.functions import Role
 from actlab.traces.readings import Moments, Reading
 
 T = TypeVar("T")
-Place = tuple[str, str, tuple[int, ...]]  # a call's module and function, and its result's shape
 
 
 @dataclass(frozen=True)
@@ -75,10 +74,6 @@ class Node:
     gradient_sample: Array | None = None
     input_rows: Any = None  # some rows of what its weights were given, at their first use
     attributes: Attributes = field(default_factory=Attributes)
-
-    @property
-    def place(self) -> Place:
-        return self.module, self.function, self.shape
 
     def parameters(self, *slots: str) -> list[str]:
         used = (each for each in self.operands if not slots or each.slot in slots)
