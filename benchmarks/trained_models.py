@@ -34,14 +34,16 @@ def forms(case):
     return {"as trained": case.model, "loaded by a function": load, "a copy": copy.deepcopy(case.model)}
 
 
-def has_its_head_fixed(model, inputs):
-    """Give the last linear layer new weights that are far too large, and return whether `fix` edits that alone."""
+def bad_head(model, inputs):
+    """Give the last linear layer new weights that are far too large, and return what `fix` does."""
     name, head = [each for each in model.named_modules() if isinstance(each[1], nn.Linear)][-1]
     head.reset_parameters()
     nn.init.normal_(head.weight, std=50)
     repair = actlab.fix(model, inputs)
     is_cleared = all(each.kind != "large_output" for each in repair.findings)
-    return bool(repair.edits) and is_cleared and all(each.parameter.startswith(f"{name}.") for each in repair.edits)
+    if not all(each.parameter.startswith(f"{name}.") for each in repair.edits):
+        return "fixed, with other edits"
+    return "left" if not is_cleared else "fixed alone" if repair.edits else "had no finding"
 
 
 def small(seeds):
@@ -56,7 +58,7 @@ def small(seeds):
                 counts[f"harmed: {form}, {'with' if given else 'no'} loss"] += after < score - HARM
                 if after < score - HARM:
                     print(f"{case.description}; {form}: {score:.2f} to {after:.2f}", flush=True)
-        counts["bad heads fixed, and nothing else edited"] += has_its_head_fixed(copy.deepcopy(case.model), inputs)
+        counts[f"bad head: {bad_head(copy.deepcopy(case.model), inputs)}"] += 1
     return counts
 
 
@@ -82,7 +84,7 @@ def from_the_hub(seeds):
         counts["with a finding or an edit"] += bool(repair.before.findings or repair.edits)
         if name in pretrained.WITH_A_NEW_HEAD:
             counts["with a new head"] += 1
-            counts["bad heads fixed, and nothing else edited"] += has_its_head_fixed(model, inputs)
+            counts[f"bad head: {bad_head(model, inputs)}"] += 1
         print(f"{name}: {repair.before!r}", flush=True)
     return counts
 

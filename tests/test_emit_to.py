@@ -48,6 +48,7 @@ def test_a_device_is_written_to(posix):
     ("arguments", "cause"),
     [
         (["."], "it is a folder"),
+        (["new/"], "it is a folder"),
         ([""], "it is a folder"),
         (["file/code.py"], "file is a file"),
         (["o", "--out", "o"], "makes a folder there"),

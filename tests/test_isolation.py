@@ -141,15 +141,16 @@ class Distance(torch.autograd.Function):
 
 
 @pytest.mark.parametrize("distance", [F.mse_loss, Distance.apply])
-@pytest.mark.parametrize("place", ["closure", "called", "out of reach"])
+@pytest.mark.parametrize("place", ["closure", "called", "out of reach", "called out of reach"])
 def test_a_teacher_keeps_its_graph_its_statistics_and_no_gradient(distance, place):
     teacher, x = dense(), torch.randn(32, 8)
     wanted = teacher(x)
-    hidden = type("Hidden", (), {"wanted": wanted})
+    hidden = type("Hidden", (), {"wanted": wanted, "teacher": teacher})
     losses = {
         "closure": lambda output: distance(output, wanted),
         "called": lambda output: distance(output, teacher(x)),
         "out of reach": lambda output: distance(output, hidden.wanted),
+        "called out of reach": lambda output: distance(output, hidden.teacher(x)),
     }
     before = state(teacher)
     result = actlab.probe(dense(), x, loss=losses[place])
@@ -284,3 +285,44 @@ def test_the_original_is_whole_while_its_copy_runs():
     twin = copy.copy(vars(model))
     actlab.probe(model, torch.randn(32, 8))
     assert set(during) == {id(model[0].weight)} and vars(model) == twin
+
+
+FEATURES = None
+
+
+def keep_features(module, args, output):
+    global FEATURES
+    FEATURES = output * GLOBAL_MODEL[0].weight.norm()
+
+
+def test_a_hook_may_set_a_global_that_the_loss_reads(monkeypatch):
+    model, x = nn.Sequential(nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 2)), torch.randn(32, 8)
+    monkeypatch.setitem(globals(), "GLOBAL_MODEL", model)
+    model[1].register_forward_hook(keep_features)
+
+    def loss(output):
+        return output.square().mean() + FEATURES.square().mean() + 0 * GLOBAL_MODEL[0].bias.sum()
+
+    loss(model(x)).backward()
+    measured = actlab.probe(model, x, loss=loss).parameters[0]["grad_std"]
+    assert measured == pytest.approx(model[0].weight.grad.std(correction=0).item(), rel=1e-5)
+
+
+def test_modules_and_parameters_may_be_looked_up_by_their_id():
+    model, seen = dense(), []
+    names, anchors = {id(model[2]): "relu"}, {id(each): each.detach() + 1 for each in model.parameters()}
+    model[2].register_forward_hook(lambda module, *_: seen.append(names[id(module)]))
+
+    def loss(output):
+        return output.square().mean() + sum((each - anchors[id(each)]).square().sum() for each in model.parameters())
+
+    assert actlab.probe(model, torch.randn(32, 8), loss=loss).healthy and set(seen) == {"relu"}
+
+
+def test_a_teachers_graph_survives_beside_reentrant_checkpointing():
+    teacher, x = dense(), torch.randn(32, 8)
+    wanted = teacher(x)
+    model = Part(lambda self, x: torch.utils.checkpoint.checkpoint(self.net, x, use_reentrant=True), net=dense())
+    assert actlab.probe(model, x, loss=lambda output: F.mse_loss(output, wanted)).healthy
+    assert teacher[0].weight.grad is None
+    wanted.sum().backward()

@@ -183,7 +183,7 @@ def test_a_nan_costs_that_one_number(model, name, here):
     (x, loss), intact = batch(), accuracy(model)
     model.get_parameter(name).data.view(-1)[[3, 7]] = torch.tensor([torch.nan, torch.inf])
     repair = actlab.fix(model, x, loss=loss)
-    assert "in 2 of its numbers" in repair.before.findings[0].evidence and "2 of its numbers set to 0" in str(repair)
+    assert "in 2 of its numbers" in repair.before.findings[0].evidence and "2 of the numbers set to 0" in str(repair)
     assert edited(repair, model) == {name: 2} and accuracy(model) > intact - 0.02 and not repair.findings
     loaded = actlab.load(repair.save("o", plots=False))
     assert math.isnan(loaded.loss_before) and loaded.loss_after == repair.loss_after and loaded.edits == repair.edits
@@ -306,3 +306,39 @@ def test_zero_adapters_and_a_nan_in_a_pretrained_model():
     assert torch.equal(model(**inputs).last_hidden_state, expected)
     model.encoder.layer[0].intermediate.dense.weight.requires_grad_().data[5, 5] = torch.nan
     assert edited(actlab.fix(model, inputs), model) == {"encoder.layer.0.intermediate.dense.weight": 1}
+
+
+@pytest.mark.parametrize("hidden", [0, 8])
+def test_a_tiny_regression_that_was_reloaded_is_kept(hidden):
+    torch.manual_seed(0)
+    x = torch.randn(256, 10)
+    targets = 150 + 40 * x[:, :3].sum(1, keepdim=True) + 50 * torch.randn(256, 1)
+    model = nn.Sequential(nn.Linear(10, hidden), nn.ReLU(), nn.Linear(hidden, 1)) if hidden else nn.Linear(10, 1)
+    optimizer = torch.optim.Adam(model.parameters(), 0.1 if hidden else 1)
+    for _ in range(300):
+        optimizer.zero_grad()
+        F.mse_loss(model(x), targets).backward()
+        optimizer.step()
+    assert F.mse_loss(model(x), targets) < targets.var() / 2 and not actlab.fix(copy.deepcopy(model), x).edits
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda weight: weight.copy_(torch.randn(len(weight), 4) @ torch.randn(4, weight.shape[1])),
+        lambda weight: weight.copy_(3 * torch.eye(*weight.shape) + 0.01 * torch.randn_like(weight)),
+        lambda weight: [row.normal_() for row in weight],
+        lambda weight: weight.copy_(torch.tensor(np.random.default_rng(len(weight)).normal(size=weight.shape))),
+    ],
+    ids=["low rank", "near the identity", "row by row", "from NumPy"],
+)
+def test_unusual_draws_are_not_taken_for_training(draw):
+    def build():
+        model = mlp(nn.ReLU, depth=12)
+        for layer in model[::2]:
+            with torch.no_grad():
+                draw(layer.weight)
+        return model, *batch()
+
+    repair = actlab.fix(build)
+    assert repair.before.healthy is False and repair.loss_after < 10

@@ -65,6 +65,7 @@ def test_other_draws_pass_and_say_so(here, form, first, place):
         ("model[2].weight.data *= 1.02", "2.weight"),
         ("model[0].weight.data[::2] *= 1.02", "0.weight"),
         ("model[4] = nn.SiLU()", "sites"),
+        ("model[5].p = 0.12", "sites"),
         ("model[6] = nn.Linear(256, 5)", "parameters"),
     ],
 )

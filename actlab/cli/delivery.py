@@ -117,6 +117,8 @@ def _code_file(text: str | None, folder: Path | None) -> Path | None:
     """Return the file that the code goes to, or None for standard output."""
     if text is None or text == "-" or is_same_file(file := Path(text).expanduser(), 1):
         return None
+    if text.endswith(("/", os.sep)):
+        raise ActlabError(f"can't write {text}: it is a folder. Name a file, such as {file / 'initial.py'}.")
     check_writable(file)
     if folder and (real := Path(os.path.realpath(folder))).is_relative_to(os.path.realpath(file)):
         raise ActlabError(f"can't write {file}: --out makes a folder there")

@@ -12,11 +12,11 @@ _ADVICE = {rule.kind: rule.advice for rule in RULES}
 _BEYOND_VALUES = "No initial values that were tried cure this. "
 
 
-def _with_words(after: ProbeResult, cause_in_code: str | None) -> ProbeResult:
+def _with_words(after: ProbeResult, objection: str | None) -> ProbeResult:
     """What `fix` left is for the user to change, so it no longer points to `fix`."""
     (stack,) = after.stacks
     findings = (
-        replace(each, next=cause_in_code or _BEYOND_VALUES + _ADVICE[each.kind]) if each.has_command else each
+        replace(each, next=objection or _BEYOND_VALUES + _ADVICE[each.kind]) if each.has_command else each
         for each in stack.findings
     )
     return replace(after, stacks=(replace(stack, findings=tuple(findings)),))
@@ -31,7 +31,7 @@ def run_fix(request: ModelRequest, keep: Any = None, reset: Any = None) -> Repai
         kept, freed = named_parameters(subject.model, keep, "keep"), named_parameters(subject.model, reset, "reset")
         search = RepairSearch(subject, request, kept, freed)
         best = search.best()
-    before, after = search.before.result, _with_words(best.result, search.cause_in_code)
+    before, after = search.before.result, _with_words(best.result, search.objection)
     return Repair(
         name=f"fix-{before.name}",
         config=before.config,

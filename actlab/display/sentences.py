@@ -4,6 +4,7 @@ import itertools
 import math
 import textwrap
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -247,16 +248,21 @@ def _finding_lines(stack: StackResult) -> list[str]:
     return lines
 
 
+def last_probe(record: RepairRecord) -> StackResult:
+    """Return the model after the edits. With none, it has no before and after."""
+    return record.stacks[-1] if record.edits else replace(record.stacks[-1], label="as it stands")
+
+
 def repair_summary(record: RepairRecord) -> str:
     """Return the edits as plain text, with the findings that they leave."""
-    left = _finding_lines(record.stacks[-1]) if record.findings else []
+    left = _finding_lines(last_probe(record)) if record.findings else []
     return "\n".join([*left, _wrapped(_repair_lead(record)), *(_wrapped(each, "  - ") for each in conclusions(record))])
 
 
 def summary(record: Record) -> str:
     """The verdicts and findings as plain text."""
     if isinstance(record, RepairRecord):
-        before = _finding_lines(record.stacks[0]) if record.edits or not record.findings else []
+        before = _finding_lines(record.stacks[0]) if record.edits else []
         return "\n".join([*before, repair_summary(record)])
     lines = [] if record.stacks else [f"{record.name}: {comparison(record)}"]
     for stack in record.stacks:

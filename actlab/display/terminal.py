@@ -140,8 +140,9 @@ def _tuned_entry(screen: Screen, entry: Mapping[str, Any]) -> None:
 
 
 def _repair(screen: Screen, record: RepairRecord) -> None:
-    for index, stack in list(enumerate(record.stacks))[not record.edits :]:
-        show_findings(screen, stack, index, with_next=index > 0)
+    if record.edits:
+        show_findings(screen, record.stacks[0], 0, with_next=False)
+    show_findings(screen, sentences.last_probe(record), 1)
     screen.line()
     screen.paragraph(sentences.comparison(record))
     for sentence in sentences.conclusions(record):

@@ -103,6 +103,8 @@ def is_trunk_finding(kind: str, facts: ModelFacts) -> bool:
 
 def _why_kept(learning: Learning, request: ModelRequest, rule: Rule) -> str | None:
     """Return the advice for a finding in weights that `fix` keeps, or None if it keeps none."""
+    if learning.named - learning.learned:
+        return f"No weights that `keep` leaves free can cure this. {rule.advice}"
     if not (learning.learned or learning.doubt):
         return None
     why = f"may have learned, since {learning.doubt}" if learning.doubt else "have learned, or feed some that have"

@@ -26,6 +26,7 @@ from actlab.results.kinds import ProbeResult
 
 _MOST_TRIALS = 5
 _LEFT_OVER = 100  # the strain of a warning that an edit should have cleared
+_HARM = 3  # times the loss: too much to pay for clearing a warning
 # Sizes of weights, in units of 1/sqrt(fan_in). One step of training swamps such weights, and so undoes the edit.
 _ABSURD_GAIN = 2e-4
 _SMALL_GAIN = 1e-2  # this is absurd only where it offsets growth that no weights made
@@ -60,7 +61,7 @@ class RepairSearch:
         self._subject, self._request, self._keep, self._reset = subject, request, keep, reset
         self._loaded = cache(partial(_loaded_parameters, subject, request))
         self._learning: Learning | None = None
-        self.cause_in_code: str | None = None  # where the signal grows, if only an absurd edit would offset that
+        self.objection: str | None = None  # why edits that would clear a finding aren't offered
         self.before = self._latest = self._attempt(None)
 
     def _what_has_learned(self, run: Pass) -> Learning:
@@ -72,6 +73,7 @@ class RepairSearch:
             kept=(found.kept - self._reset) | self._keep,
             new_branch_ends=found.new_branch_ends - self._keep,
             doubt=found.doubt if found.kept - self._reset else None,
+            named=self._keep,
         )
 
     def _attempt(self, plan: Plan | None) -> Attempt:
@@ -137,7 +139,7 @@ class RepairSearch:
         if plan.least_gain > _SMALL_GAIN:
             return False
         found = amplifier(plan.run, by_constants=plan.least_gain < _ABSURD_GAIN)
-        self.cause_in_code = self.cause_in_code or _cause_in_code(found)
+        self.objection = self.objection or _cause_in_code(found)
         return bool(found) or plan.least_gain < _ABSURD_GAIN
 
     def _new_proposals(self) -> Iterator[tuple[Plan, bool]]:
@@ -160,12 +162,27 @@ class RepairSearch:
         best = best_trial(self._new_proposals(), self._try, lasting)
         standing = self._trial(self.before, False)
         if (blowup := self.before.examination.facts.blowup) and blowup.holder == "forward":
-            self.cause_in_code = self.cause_in_code or _cause_in_code(amplifier(self.before.plan.run, False))
-        if best is None or (self.cause_in_code and best.proposal.curable):
+            self.objection = self.objection or _cause_in_code(amplifier(self.before.plan.run, False))
+        if best is None or (self.objection and best.proposal.curable):
+            return self.before
+        if not (standing.faults or self._reset) and (harm := _harm_to_the_loss(self.before, best.proposal)):
+            self.objection = harm
             return self.before
         is_better = (best.faults, len(best.findings)) < (standing.faults, len(standing.findings))
         was_hidden = blowup and blowup.holder == "parameter" and not best.proposal.examination.facts.blowup
         return best.proposal if is_better or was_hidden else self.before
+
+
+def _harm_to_the_loss(before: Attempt, after: Attempt) -> str | None:
+    """Return the objection to an edit that raises a loss on real targets several times over."""
+    old, new = (each.examination.shown.run.loss_value for each in (before, after))
+    head = before.examination.facts.head
+    if old is None or new is None or not (head and (head.has_labels or head.target_rms)) or not 0 < _HARM * old < new:
+        return None
+    return (
+        f"The edit that clears this would raise the loss from {format_number(old)} to {format_number(new)}, "
+        "so the weights are kept."
+    )
 
 
 def _cause_in_code(amplification: tuple[str, float] | None) -> str | None:
@@ -178,6 +195,6 @@ def _cause_in_code(amplification: tuple[str, float] | None) -> str | None:
     )
 
 
-def _loaded_parameters(subject: Subject, request: ModelRequest) -> frozenset[str]:
+def _loaded_parameters(subject: Subject, request: ModelRequest) -> frozenset[str] | None:
     other = request.rebuilt(subject.seed + 1)
-    return loaded_parameters(subject.model, other.model) if other else frozenset()
+    return loaded_parameters(subject.model, other.model) if other else None

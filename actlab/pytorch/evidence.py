@@ -13,7 +13,7 @@ from actlab.pytorch.layouts import part_of, units_first
 from actlab.pytorch.passes import Pass
 from actlab.pytorch.readings import as_array
 from actlab.scaled import Array
-from actlab.statistics.alignment import Alignment, edge_width, shared_directions, unevenness
+from actlab.statistics.alignment import Alignment, edge_width, has_low_rank, shared_directions, unevenness
 from actlab.traces import functions
 from actlab.traces.functions import Role
 from actlab.traces.graph import Node
@@ -21,7 +21,7 @@ from actlab.traces.graph import Node
 _UNITS, _LEAST_UNITS, _NUMBERS = 128, 16, 2**16  # the size of a matrix's sample
 _NOTABLE = 2  # a score under this is chance, whether or not the weights follow a pattern
 _LEAST_RANK = 3.5  # a trained matrix may have one direction that outweighs all others
-_PARALLEL = 1e-4  # how far from parallel an orthogonal matrix leaves two vectors, even in half precision
+_PARALLEL = 3e-3  # how far from parallel an orthogonal matrix leaves two vectors, even with a little noise added
 _USUAL_BIAS = 0.3  # how far from PyTorch's own a bias's mean square may be, as a share
 _REPEATED = 0.6  # the share of distinct columns under which they are copies or mirror images
 
@@ -93,6 +93,8 @@ class Weights:
             )  # so that no one token outweighs all
             centre = inputs.mean(axis=0, keepdims=True)
             found = Scores(alignment.score(inputs - centre), alignment.score(centre - centre.mean()), found.rows)
+        if found.rows > _NOTABLE and has_low_rank(self._sample):  # its rows were made from a few
+            found = found._replace(rows=0.0)
         is_notable = max(abs(found.signal), abs(found.mean), found.rows) > _NOTABLE
         return Scores() if is_notable and self.has_pattern else found
 
@@ -108,6 +110,14 @@ class Weights:
     def gain(self) -> float:
         """The typical length of a unit's weights, which is about 1 under the usual initialisers."""
         return float(np.median(np.linalg.norm(np.nan_to_num(self._sample).astype(float), axis=1)))
+
+    @property
+    def has_a_usual_bias(self) -> bool:
+        """Whether it has none, or a constant, or one within PyTorch's own bound."""
+        if self.bias is None or self.has_constant_bias:
+            return True
+        fan_in = self.node.axes.features if self.node.role is Role.RECURRENT else self.matrix[0].numel()
+        return float(self.bias.detach().abs().max()) <= 1.01 * max(fan_in, 1) ** -0.5
 
     @property
     def has_constant_bias(self) -> bool:

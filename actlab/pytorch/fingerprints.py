@@ -1,5 +1,6 @@
 """The numbers that a model's baseline holds, and the same under added rounding errors."""
 
+import zlib
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
@@ -48,6 +49,9 @@ def snapshot(run: Pass) -> Snapshot:
     draws = {name: signs(each) for name, each in parameters.items()} | run.input_signs
     draws["#noise"] = f"{run.noise or 0:032b}"
     structure = Counter(node.function for node in run.nodes if node.role is not Role.MOVE)
+    numbers = {(node.function, f"{number:.6g}") for node in run.nodes for number in node.numbers}
+    for function, number in numbers:
+        structure[f"#arguments of {function}"] ^= zlib.crc32(number.encode())
     structure["#parameters"] = sum(each.numel() for each in parameters.values())
     return Snapshot({PARAMETERS: sizes, SITES: site_columns(run)}, draws, dict(sorted(structure.items())))
 

@@ -12,6 +12,7 @@ from actlab.pytorch.containers import map_tensors
 from actlab.pytorch.object_graph import Copier
 from actlab.pytorch.process_state import run_eagerly
 from actlab.pytorch.shared_memory import SharedMemory
+from actlab.traces.graph import reach
 
 
 def converted(tensor: Any, dtype: Any) -> Any:
@@ -25,6 +26,15 @@ def first_parameter(model: Any) -> Any:
 
 def is_lazy(model: Any) -> bool:
     return any(map(nn.parameter.is_lazy, (*model.parameters(), *model.buffers())))
+
+
+def leaves_behind(ends: list[Any]) -> list[Any]:
+    """Return the tensors at which a backward pass from these would leave a gradient."""
+    steps = reach(
+        filter(None, (each.grad_fn for each in ends)),
+        lambda step: {earlier for earlier, _ in step.next_functions if earlier is not None},
+    )
+    return [step.variable for step in steps if hasattr(step, "variable")]
 
 
 class StandIns:

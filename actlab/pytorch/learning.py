@@ -30,6 +30,8 @@ _SHARP_EDGE_SIZE = 512  # fewer numbers can't show that an edge is still sharp
 _UNEVEN = 4  # fresh draws measured up to 2.3
 _UNLIKE, _FAR_OFF = 5, 25  # a layer this many times the others' size wasn't trained with them: probably, and surely
 _UPDATES = 20  # more writes to a parameter than any initialiser makes
+_TINY = 1000  # parameters: in fewer, training may leave every score within chance
+_LOST, _EXPLODED = 1e-4, 1e3  # of the input's share of signal, and times its size
 _SAMPLED_ENDS, _SAMPLED_BETWEEN = 2, 3  # layers
 _WEIGHTS = (Role.WEIGHT, Role.RECURRENT, Role.EMBEDDING)
 
@@ -39,7 +41,7 @@ class Inquiry:
     """Evidence that takes more work than one pass, and that is worth it before an edit."""
 
     fits_its_labels: Callable[[], bool]
-    loaded: Callable[[], frozenset[str]]  # the parameters that a builder gives alike, whatever it draws
+    loaded: Callable[[], frozenset[str] | None]  # the parameters that a builder, if any, gives alike whatever it draws
 
 
 def _own_score(layer: Weights) -> float:
@@ -49,6 +51,11 @@ def _own_score(layer: Weights) -> float:
 def _pooled_score(layers: Sequence[Weights]) -> float:
     signal, rows = (sum(getattr(each.scores, name) for each in layers) for name in ("signal", "rows"))
     return max(signal, rows) / math.sqrt(len(layers) or 1)
+
+
+def _meets_the_signal(layers: Sequence[Weights]) -> bool:
+    scores = [each.scores.signal for each in layers]
+    return max(*scores, sum(scores) / math.sqrt(len(scores))) > _DOUBTFUL
 
 
 def _departure(layers: Sequence[Weights]) -> float:
@@ -92,7 +99,7 @@ def _sign_of_training(run: Pass, layers: Sequence[Weights]) -> str | None:
     norms = [node for node in after if node.role is Role.NORM and node.operands][:1]
     if blurred or 3 * uneven > len(layers) or any(_has_moved(run, each) for each in norms):
         return "their values have moved from where an initialiser leaves them"
-    if any(run.writes.get(each.name, 0) > _UPDATES for each in layers):
+    if any(min(run.writes.get(name, 0) for name in each.node.parameters()) > _UPDATES for each in layers):
         return "they have been updated many times"
     return None
 
@@ -135,15 +142,18 @@ def _learned_leftovers(run: Pass) -> set[str]:
     return {name for name in unused if name.rpartition(".")[0] not in new}
 
 
-def _is_constant(run: Pass) -> bool:
-    """Return whether every input gives the same output, so that nothing can have been learned from the inputs."""
-    shares = [each.reading.signal_share(run.batch) for each in (run.main.entry, run.main.rows[-1]) if each.reading]
-    return len(shares) == 2 and shares[1] < 1e-4 * shares[0]
+def _has_failed(run: Pass) -> bool:
+    """Return whether the signal is lost or explodes on its way, so that the model can't be doing anything useful."""
+    first, last = run.main.entry.reading, run.main.rows[-1].reading
+    if not (first and last):
+        return False
+    is_lost = last.signal_share(run.batch) < _LOST * first.signal_share(run.batch)
+    return is_lost or last.moments.rms > _EXPLODED * max(1, first.moments.rms)
 
 
 def _has_learned_too(run: Pass, unsure: list[Weights], trained: list[Weights]) -> bool:
     """Return whether layers that each show little have learned: together, or given the trained ones beside them."""
-    if _pooled_score(unsure) > _SURE:
+    if _pooled_score(unsure) > _SURE and _meets_the_signal([*trained, *unsure]):
         return True
     trained_nodes = {each.node for each in trained}
     branches = (join.inside for stream in run.streams for join in stream.joins.values())
@@ -156,17 +166,28 @@ def _is_plainly_trained(trained: list[Weights]) -> bool:
     return bool(trained) and statistics.median(map(_own_score, trained)) > _PLAINLY_TRAINED
 
 
-def _doubt(run: Pass, unsure: list[Weights], trained: list[Weights], inquiry: Inquiry | None) -> str | None:
-    """Return the reason to keep layers that aren't known to have learned, if there is one."""
-    if not _is_constant(run) and (sign := _sign_of_training(run, unsure)):
+def _doubt(run: Pass, unsure: list[Weights], trained: list[Weights]) -> str | None:
+    """Return the reason to keep layers that aren't known to have learned, if one pass shows one."""
+    if not _has_failed(run) and (sign := _sign_of_training(run, unsure)):
         return sign
     would_show = _is_plainly_trained(trained) and len(unsure[-1].matrix) > 1
-    if trained and not would_show:
-        return "they follow layers that have learned"
+    return "they follow layers that have learned" if trained and not would_show else None
+
+
+def _doubt_on_inquiry(run: Pass, unsure: list[Weights], inquiry: Inquiry) -> tuple[str | None, list[Weights]]:
+    """Return the reason to keep some of these layers, if further work shows one, and those layers."""
     has_own_head = run.main.head is unsure[-1].node and not run.is_tied(unsure[-1].node)
-    if inquiry and has_own_head and inquiry.fits_its_labels():
-        return "the loss is lower than with the samples shuffled"
-    return None
+    if has_own_head and inquiry.fits_its_labels():
+        return "the loss is lower than with the samples shuffled", unsure
+    if _has_failed(run):
+        return None, []
+    if (loaded := inquiry.loaded()) is not None:
+        alike = [each for each in unsure if each.name in loaded and not each.has_pattern]
+        return "the function gives the same values whatever it draws" if alike else None, alike
+    is_tiny = sum(each.numel() for each in run.parameters.values()) < _TINY
+    if is_tiny and not all(each.has_a_usual_bias for each in unsure):
+        return "they are too few to test, and their biases aren't as initialisers leave them", unsure
+    return None, []
 
 
 def _looks_fresh(run: Pass, layers: list[Weights]) -> bool:
@@ -185,14 +206,15 @@ def what_has_learned(run: Pass, inquiry: Inquiry | None = None) -> Learning:
         return Learning()
     usual_gain = statistics.median(each.gain for each in layers[:-1] or layers)
     trained = [each for each in layers if _own_score(each) > _SURE]
+    if all(each.inputs is not None for each in trained) and not _meets_the_signal(layers):
+        trained = []  # rows that are alike, but that owe nothing to the signal, may have been drawn so
     settled = _feeding(trained)
     unsure = _before_new_end(run, [each for each in layers if each.node not in settled], usual_gain)
     if unsure and _has_learned_too(run, unsure, trained):
         settled, unsure = settled | _feeding(unsure), []
-    reason = _doubt(run, unsure, trained, inquiry) if unsure else None
+    reason = _doubt(run, unsure, trained) if unsure else None
     if unsure and inquiry and not reason:
-        unsure = [each for each in unsure if each.name in inquiry.loaded() and not each.has_pattern]
-        reason = "the function gives the same values whatever it draws" if unsure else None
+        reason, unsure = _doubt_on_inquiry(run, unsure, inquiry)
     protected = settled | (_feeding(unsure) if reason else set())
     if not protected:
         return Learning()

@@ -9,10 +9,11 @@ import torch
 
 from actlab.errors import ActlabError
 from actlab.pytorch.containers import tensors_in
+from actlab.pytorch.isolation import leaves_behind
 from actlab.pytorch.subjects import Subject
 from actlab.pytorch.tracer import Tracer
 from actlab.traces.functions import Role
-from actlab.traces.graph import Node, ancestors, before_moves, reach
+from actlab.traces.graph import Node, ancestors, before_moves
 from actlab.traces.trunk import stream_to
 
 
@@ -118,19 +119,10 @@ def are_finite(outputs: list[Any], loss: Any) -> bool:
     return all(float(each.detach().max()) < math.inf for each in outputs)
 
 
-def _leaves(ends: list[Any]) -> list[Any]:
-    """Return the tensors at which a backward pass from these would leave a gradient."""
-    steps = reach(
-        filter(None, (each.grad_fn for each in ends)),
-        lambda step: {earlier for earlier, _ in step.next_functions if earlier is not None},
-    )
-    return [step.variable for step in steps if hasattr(step, "variable")]
-
-
 def run_backward(tracer: Tracer, outputs: list[Any], loss: Any, seed: int) -> float:
     """Run the backward pass, outside any graph of the user's. Return the factor that the gradients are scaled by."""
     ends = [each for each in (outputs if loss is None else [loss]) if each.requires_grad]
-    leaves = _leaves(ends)
+    leaves = leaves_behind(ends)
     ours = list(filter(tracer.owns, leaves))
     if not ours:
         return 1.0

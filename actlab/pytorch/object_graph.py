@@ -5,6 +5,7 @@
 
 import argparse
 import copy
+import dis
 import enum
 import random
 import sys
@@ -60,7 +61,16 @@ def _names_in(code: CodeType) -> Iterator[str]:
             yield from _names_in(inner)
 
 
+def _sets_a_global(code: CodeType) -> bool:
+    return dis.opmap["STORE_GLOBAL"] in code.co_code[::2] or any(
+        _sets_a_global(inner) for inner in code.co_consts if isinstance(inner, CodeType)
+    )
+
+
 def _named_globals(function: Any) -> dict[str, Any]:
+    """Return the global variables that a function reads. One that also sets some must keep its module's own."""
+    if _sets_a_global(function.__code__):
+        return {}
     return {name: function.__globals__[name] for name in _names_in(function.__code__) if name in function.__globals__}
 
 
@@ -89,7 +99,7 @@ def _parts(value: Any) -> Iterable[Any]:
 
 
 def _to_copy(owned: Iterable[Any], outside: Iterable[Any]) -> dict[int, Any]:
-    """Return, by identity, the modules with their own state, the tensors with a graph, and whatever leads to either."""
+    """Return, by identity, the modules with their own state, and whatever leads to them."""
     chosen: dict[int, Any] = {}
     holders: dict[int, list[Any]] = defaultdict(list)
     visited: set[tuple[int, bool]] = set()
@@ -106,12 +116,13 @@ def _to_copy(owned: Iterable[Any], outside: Iterable[Any]) -> dict[int, Any]:
         if (id(value), is_own) in visited:
             continue
         visited.add((id(value), is_own))
-        is_tensor = issubclass(kind, torch.Tensor)
-        if is_own or (is_tensor and value.requires_grad):
+        if is_own:
             chosen[id(value)] = value
-        for part in _parts(value) if steps and not is_tensor else ():
+        for part in _parts(value) if steps and not issubclass(kind, torch.Tensor) else ():
             if is_own and type(part) in _PLAIN_CONTAINERS and not part:  # as most of a module's tables of hooks are
                 chosen[id(part)] = part
+            elif type(part) is int and issubclass(kind, dict | set):  # it may be the id() of a module or parameter
+                holders[part].append(value)
             elif type(part) not in _ATOMS:
                 waiting.append((part, is_own, steps - 1))
                 if not is_own:
@@ -186,10 +197,15 @@ class Copier:
             return weakref.ref(self(value()))
         return self._instance(value)
 
+    def _key(self, key: Any) -> Any:
+        """Return a key's counterpart. Code often files a module or a parameter under its id()."""
+        is_an_id = type(key) is int and isinstance(self._chosen.get(key), nn.Module | torch.Tensor)
+        return id(self(self._chosen[key])) if is_an_id else self(key)
+
     def _mapping(self, value: Any) -> Any:
         twin = self._begin(value, value.copy() if type(value) in _PLAIN_CONTAINERS else copy.copy(value))
         for key, item in list(dict.items(value)):
-            new_key, new_item = self(key), self(item)
+            new_key, new_item = self._key(key), self(item)
             if new_key is not key:
                 del twin[key]
             if new_key is not key or new_item is not item:
@@ -203,9 +219,10 @@ class Copier:
                 return value
             return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
         twin, items = self._begin(value, copy.copy(value)), list(value)
-        if any(self(item) is not item for item in items):
+        counterpart, add = (self._key, twin.update) if isinstance(twin, set) else (self, twin.extend)
+        if any(counterpart(item) is not item for item in items):
             twin.clear()
-            (twin.update if isinstance(twin, set) else twin.extend)(list(map(self, items)))
+            add(list(map(counterpart, items)))
         return twin
 
     def _instance(self, value: Any) -> Any:
@@ -221,6 +238,7 @@ class Copier:
 
     def _function(self, value: Any) -> Any:
         named = {name: each for name, each in _named_globals(value).items() if id(each) in self._chosen}
+        named = {name: each for name, each in named.items() if not isinstance(each, torch.Tensor)}  # it may be set anew
         names = self._globals.setdefault(id(value.__globals__), _Globals(value.__globals__)) if named else None
         old_cells = value.__closure__ or ()
         cells = tuple(self._cell(cell) for cell in old_cells)

@@ -56,8 +56,10 @@ def resampled(subject: Subject, names: frozenset[str], seed: int) -> tuple[Subje
     return replace(subject, inputs=inputs, seed=seed), values
 
 
-def loaded_parameters(model: Any, other: Any) -> frozenset[str]:
+def loaded_parameters(model: Any, other: Any) -> frozenset[str] | None:
     """Return the parameters that two builds of a model have alike. One model that is returned twice shows nothing."""
+    if other is model:
+        return None
     theirs = dict(other.named_parameters())
     return frozenset(
         name

@@ -15,11 +15,16 @@ _UNDECLARED_WRITES = ("running_mean", "running_var")  # batch norm's schemas don
 
 def _address(tensor: Any) -> int:
     """Return where a plain tensor's storage starts, and 0 for any other kind of tensor."""
-    is_plain = type(tensor) in (torch.Tensor, nn.Parameter) and tensor.layout is torch.strided
+    is_dense = type(tensor) in (torch.Tensor, nn.Parameter) and tensor.layout is torch.strided
     try:
-        return tensor.untyped_storage().data_ptr() if is_plain and not (tensor.is_nested or tensor.is_quantized) else 0
+        return tensor.untyped_storage().data_ptr() if is_dense and not (tensor.is_nested or tensor.is_quantized) else 0
     except (RuntimeError, NotImplementedError):  # it is a wrapper with no storage, as under vmap
         return 0
+
+
+def is_plain(tensor: Any) -> bool:
+    """Return whether the tensor is an ordinary dense one, whose memory can be shared."""
+    return bool(_address(tensor))
 
 
 @cache

@@ -11,10 +11,11 @@ import torch
 from actlab.pytorch import roles
 from actlab.pytorch.containers import has_values, is_readable, map_tensors, tensors_in
 from actlab.pytorch.inspections import INSPECTIONS, Call
-from actlab.pytorch.isolation import StandIns
+from actlab.pytorch.isolation import StandIns, leaves_behind
 from actlab.pytorch.layer_inputs import input_rows
 from actlab.pytorch.process_state import FunctionMode, unobserved
 from actlab.pytorch.readings import as_array, moments, read, thinned
+from actlab.pytorch.shared_memory import is_plain
 from actlab.traces import axes, functions
 from actlab.traces.attributes import Attributes
 from actlab.traces.functions import Role
@@ -183,25 +184,29 @@ class Tracer(FunctionMode):
         """Return whether the tensor belongs to this pass, and not to the user."""
         return self._stand_ins.get(tensor) is tensor or self._lookup(tensor) is not None
 
-    def _is_new(self, tensor: Any) -> bool:
-        """Return whether it is the user's own tensor, or a trainable one that has no name yet."""
-        is_trainable = tensor.requires_grad and tensor.is_leaf
-        return (is_trainable or self._stand_ins.get(tensor) is not None) and self._lookup(tensor) is None
+    def _is_foreign(self, tensor: Any) -> bool:
+        """Return whether the tensor is the user's own, or is trainable and has no name yet."""
+        if self._lookup(tensor) is not None:
+            return False
+        stand_in = self._stand_ins.get(tensor)
+        if tensor.requires_grad and tensor.is_leaf:
+            return True
+        if stand_in is not None:
+            return stand_in is not tensor
+        if tensor.grad_fn is None:
+            return is_plain(tensor)
+        return self._through_autograd(tensor) is None and not any(map(self.owns, leaves_behind([tensor])))
 
     def _stand_in(self, tensor: Any) -> Any:
-        """Return what is used in the tensor's place. Code that the copy couldn't follow may still name an original."""
-        if not (isinstance(tensor, torch.Tensor) and self._is_new(tensor)):
+        """Return what is used in the tensor's place. A loss, or code that the copy couldn't follow, names originals."""
+        if not (isinstance(tensor, torch.Tensor) and self._is_foreign(tensor)):
             return tensor
         stand_in = self._stand_ins.of(tensor)
-        if self._lookup(stand_in) is not None:
-            return stand_in
-        if stand_in.requires_grad and stand_in.is_leaf:
+        if stand_in.requires_grad and stand_in.is_leaf and self._lookup(stand_in) is None:
             place = "loss" if self.in_loss else UNREGISTERED + self.modules[-1]
             name = f"{place}#{len(self._stand_ins.parameters)}"
             self._stand_ins.parameters[name] = stand_in
             self._know_parameter(name, stand_in)
-        else:
-            self._know(stand_in, _PLAIN)
         return stand_in
 
     def _note_batch(self, call: Call, signals: dict[Node, Any]) -> None:
@@ -229,7 +234,7 @@ class Tracer(FunctionMode):
         if self._is_paused or name in functions.PASSIVE:
             return function(*args, **keywords)
         tensors = list(tensors_in((args, keywords)))
-        if any(map(self._is_new, tensors)):
+        if any(map(self._is_foreign, tensors)):
             args, keywords = map_tensors((args, keywords), self._stand_in)
             tensors = list(tensors_in((args, keywords)))
         if name in functions.EXPOSING:  # what is written through its result passes no operator
@@ -287,6 +292,7 @@ class Tracer(FunctionMode):
 
         if role is Role.EMBEDDING and isinstance(result, torch.Tensor) and is_readable(result):
             result = self._stand_ins.with_gradient_path(result)
+        numbers = tuple(each for each in (*call.args, *call.keywords.values()) if type(each) is float)
         main = nodes[0] if len(nodes) == 1 else max(nodes, key=lambda node: (node.is_continuous, len(node.shape)))
         for place, tensor in enumerate(tensors_in(call.args[0] if name == "setitem" else result)):
             if name in functions.CASTS and tensor is signals[main]:
@@ -295,7 +301,7 @@ class Tracer(FunctionMode):
             if placed and role in (Role.WEIGHT, Role.EMBEDDING, Role.RECURRENT):
                 placed = axes.after_weights(placed, name, tensor)
             node = self._add(name, role, tensor, nodes, operands, placed)
-            node.attributes, node.input_rows = attributes, rows
+            node.attributes, node.input_rows, node.numbers = attributes, rows, numbers
             if role is Role.MOVE:
                 node.step = roles.move_step(call, place)
             if step:

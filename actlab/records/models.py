@@ -138,6 +138,7 @@ class Learning:
     kept: frozenset[str] = frozenset()  # no edit may replace these: they have learned, or may have
     new_branch_ends: frozenset[str] = frozenset()  # new layers among the kept, which are too large and may be zeroed
     doubt: str | None = None  # why some are kept that aren't known to have learned
+    named: frozenset[str] = frozenset()  # those that are kept because the user said so
 
 
 @dataclass(frozen=True)

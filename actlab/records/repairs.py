@@ -7,7 +7,7 @@ from typing import Any
 _CHANGES = {
     "resize": "rescaled to a root mean square of {:g}",
     "normal": "drawn anew with a deviation of {:g}",
-    "mend": "{:,.0f} of its numbers set to 0",
+    "mend": "{:,.0f} of the numbers set to 0",
     "constant": "set to {:g}",
     "orthogonal": "made orthogonal, with a gain of {:g}",
 }

@@ -67,7 +67,7 @@ def replace_nan(plan: Plan, facts: ModelFacts) -> None:
         is_finite = parameter.isfinite()
         is_garbage = not is_finite.any() or (parameter[is_finite].abs() > _GARBAGE).float().mean() > _GARBAGE_SHARE
         if not is_garbage and plan.run.parameters[name].requires_grad and "#" not in name:
-            plan.mend(Part(name), int((~is_finite).sum()), f"{reason} Its other numbers are as they were.")
+            plan.mend(Part(name), int((~is_finite).sum()), f"{reason} The other numbers are as they were.")
         elif (
             plan.run.kept and name in uses and ends_a_branch(uses[name][0]) and plan.run.parameters[name].requires_grad
         ):
@@ -118,7 +118,7 @@ def shrink_head(plan: Plan, facts: ModelFacts) -> None:
     factor = _OUTPUT_SIZE * max(1, head.target_rms * (not head.classes)) / head.rms
     if head.classes:
         factor = min(factor, _EXCESS_LOSS / max(head.first_loss - math.log(head.classes), _EXCESS_LOSS * factor))
-    layer, reason = layer_at(plan.run, node), "The outputs were too large, and so was the first loss."
+    layer, reason = layer_at(plan.run, node), "The outputs were too large."
     if layer.weight is None:
         plan.give_up(f"The head's weights, {head.weight}, are frozen or kept.")
     elif head.is_mostly_bias and layer.bias:

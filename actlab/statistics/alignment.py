@@ -8,6 +8,7 @@ from actlab.scaled import Array
 
 _LEAST_INPUTS = 3
 _LEAST_UNITS = 16
+_RANK_SAMPLE = 64  # rows and columns
 _EDGE = 32  # the largest values, from whose spacing the edge of a distribution is read
 _FLAT = 2.2  # a kurtosis: uniform draws have 1.8, and normal ones that are cut at two deviations have 2.4
 
@@ -67,6 +68,12 @@ def shared_directions(weights: Array) -> float:
         return 0.0
     others = _finite(weights[1::2])
     return Alignment(weights[::2]).score(others - others.mean())
+
+
+def has_low_rank(weights: Array) -> bool:
+    """Return whether half of a matrix's singular values are zero but for rounding, as training never leaves them."""
+    sizes = np.linalg.svd(_finite(weights)[:_RANK_SAMPLE, :_RANK_SAMPLE], compute_uv=False)
+    return bool(len(sizes) >= _LEAST_UNITS // 2 and sizes[len(sizes) // 2] < 1e-6 * sizes[0])
 
 
 def unevenness(weights: Array) -> float:

@@ -67,6 +67,7 @@ class Node:
     is_named_activation: bool = False
     step: Callable[..., Any] | None = None  # a reshape or a slice has one too
     arguments: tuple[Node, ...] = ()  # what an elementwise step is given
+    numbers: tuple[float, ...] = ()  # the call's arguments that are plain floats, such as a slope or a rate
     # What was measured.
     reading: Reading | None = None
     gradient: Moments | None = None
