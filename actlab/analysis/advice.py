@@ -14,6 +14,7 @@ from actlab.config.keys import BATCH_NORM_BATCH, RunKeys, StackKeys
 from actlab.config.writer import changed_keys, command_text
 from actlab.network.properties import has_jump, has_slope, is_homogeneous, outgrows_a_line
 from actlab.network.stack import Stack
+from actlab.records.findings import Command
 
 _WEIGHT_KEYS = ("init", "gain", "bias_mean", "bias_std", "branch_scale")
 
@@ -170,4 +171,4 @@ def next_step(asked: Asked, rule: Rule, seen: Mapping[Rule, Symptom]) -> str | N
     if isinstance(name := asked.entry.activation, str):
         return command_text("compare", name + init, settings)
     arguments = [_python_text(asked.entry), *(f"{key}={value!r}" for key, value in settings.items())]
-    return f"actlab.tune({', '.join(arguments)})"
+    return Command(f"actlab.tune({', '.join(arguments)})")

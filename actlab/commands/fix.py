@@ -4,11 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from actlab.analysis.rules import RULES
+from actlab.analysis.rules import BY_KIND
 from actlab.models.requests import ModelRequest, model_request
 from actlab.results.kinds import ProbeResult, Repair
 
-_ADVICE = {rule.kind: rule.advice for rule in RULES}
 _BEYOND_VALUES = "No initial values that were tried cure this. "
 
 
@@ -16,7 +15,7 @@ def _with_words(after: ProbeResult, objection: str | None) -> ProbeResult:
     """What `fix` left is for the user to change, so it no longer points to `fix`."""
     (stack,) = after.stacks
     findings = (
-        replace(each, next=objection or _BEYOND_VALUES + _ADVICE[each.kind]) if each.has_command else each
+        replace(each, next=objection or _BEYOND_VALUES + BY_KIND[each.kind].advice) if each.has_command else each
         for each in stack.findings
     )
     return replace(after, stacks=(replace(stack, findings=tuple(findings)),))

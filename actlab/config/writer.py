@@ -11,6 +11,7 @@ from typing import Any
 from actlab.config.entries import show_value
 from actlab.config.keys import RunKeys, StackKeys
 from actlab.config.model import BUILT_IN_DATA, map_data_paths
+from actlab.records.findings import Command
 
 
 def config_text(config: Mapping[str, Any], rename_data: Callable[[str], str]) -> str:
@@ -60,7 +61,8 @@ def shell_line(words: Iterable[str]) -> str:
     return " ".join(map(_quoted, words))
 
 
-def command_text(verb: str, stack: str, keys: Mapping[str, Any]) -> str:
+def command_text(verb: str, stack: str, keys: Mapping[str, Any]) -> Command:
     # Brackets keep a formula that opens with a minus from being read as a flag.
     name = re.sub(r"^-[^:]*", r"(\g<0>)", stack)
-    return shell_line(["actlab", verb, name, *(word for key, value in keys.items() for word in _flags(key, value))])
+    flags = (word for key, value in keys.items() for word in _flags(key, value))
+    return Command(shell_line(["actlab", verb, name, *flags]))

@@ -22,10 +22,10 @@ from actlab.pytorch.profiles import histograms
 from actlab.pytorch.subjects import watched_modules
 from actlab.records.findings import FAULT, Finding, Verdict
 from actlab.records.measurement import Measurement, Profile, end_to_end, side_by_side
-from actlab.records.models import Learning, ModelFacts, ModelMeasurement
+from actlab.records.models import Learning, ModelMeasurement
 from actlab.records.stacks import StackResult
 from actlab.repair.plans import Plan
-from actlab.repair.remedies import REMEDIES, replace_nan
+from actlab.repair.remedies import LOCAL_REMEDIES, is_local
 from actlab.results.assessment import describe_widths, tabulate
 from actlab.results.kinds import ProbeResult
 from actlab.results.provenance import versions
@@ -95,12 +95,6 @@ def examine_seeds(request: ModelRequest, watch: Any = None) -> list[Examination]
     return found
 
 
-def is_trunk_finding(kind: str, facts: ModelFacts) -> bool:
-    """Whether the cure lies in the weights of the whole trunk, and not in one place."""
-    is_blowup = REMEDIES.get(kind) is replace_nan
-    return kind not in REMEDIES or (is_blowup and facts.blowup is not None and facts.blowup.holder != "parameter")
-
-
 def _why_kept(learning: Learning, request: ModelRequest, rule: Rule) -> str | None:
     """Return the advice for a finding in weights that `fix` keeps, or None if it keeps none."""
     if learning.named - learning.learned:
@@ -117,8 +111,8 @@ def _why_kept(learning: Learning, request: ModelRequest, rule: Rule) -> str | No
 def _cure(examination: Examination, request: ModelRequest, rule: Rule, seen: Mapping[Rule, Symptom]) -> str | None:
     """`fix`, wherever it has an edit to offer."""
     run, facts, learning = examination.judged.run, examination.facts, examination.learning
-    if not is_trunk_finding(rule.kind, facts):
-        REMEDIES[rule.kind](plan := Plan(run), facts)
+    if is_local(rule.remedy, facts):
+        LOCAL_REMEDIES[rule.remedy](plan := Plan(run), facts)
         return request.command("fix") if plan.edits else _why_kept(learning, request, rule)
     # A symptom shares the advice of a cause that only the user can change.
     causes = (

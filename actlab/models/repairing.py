@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
+from actlab.analysis.rules import BY_KIND
 from actlab.analysis.search import Trial, best_trial
 from actlab.analysis.strain import model_strain
 from actlab.decimals import format_number
-from actlab.models.probing import is_trunk_finding, judged_result, probe_result
+from actlab.models.probing import judged_result, probe_result
 from actlab.models.requests import ModelRequest
 from actlab.pytorch.editing import edited_values
 from actlab.pytorch.examination import Examination, examine
@@ -18,9 +19,10 @@ from actlab.pytorch.redraws import fits_its_labels, loaded_parameters
 from actlab.pytorch.subjects import Subject
 from actlab.records.findings import FAULT
 from actlab.records.models import Learning
+from actlab.records.repairs import Remedy
 from actlab.repair.linear_start import start_linear
 from actlab.repair.plans import Plan
-from actlab.repair.remedies import REMEDIES, silence_branches
+from actlab.repair.remedies import LOCAL_REMEDIES, is_local, silence_branches
 from actlab.repair.restarts import is_fresh, keep_variance, shrink_branches
 from actlab.results.kinds import ProbeResult
 
@@ -41,13 +43,14 @@ class Attempt:
     result: ProbeResult
 
     @property
-    def curable(self) -> list[str]:
-        return [each.kind for each in self.result.findings if each.has_command]
+    def curable(self) -> list[Remedy]:
+        """The remedy for each finding that initial values may cure."""
+        return [BY_KIND[each.kind].remedy for each in self.result.findings if each.has_command]
 
     @property
-    def local(self) -> list[str]:
-        """The curable kinds that lie in one place."""
-        return [kind for kind in self.curable if not is_trunk_finding(kind, self.examination.facts)]
+    def local(self) -> list[Remedy]:
+        """Those of them that lie in one place."""
+        return [remedy for remedy in self.curable if is_local(remedy, self.examination.facts)]
 
     @property
     def needs_trunk_edits(self) -> bool:
@@ -103,16 +106,18 @@ class RepairSearch:
         if edit_trunk:
             silence_branches(plan, start.examination.learning.new_branch_ends)
             edit_trunk(plan)
-        for kind in start.curable:
+        for remedy in start.curable:
             # Sizes were measured before the trunk's edits, so the head and attention wait for the next probe.
-            if kind in REMEDIES and not (edit_trunk and kind in ("large_output", "one_hot_attention")):
-                REMEDIES[kind](plan, start.examination.facts)
+            if remedy in LOCAL_REMEDIES and not (
+                edit_trunk and remedy in (Remedy.SHRINK_HEAD, Remedy.SOFTEN_ATTENTION)
+            ):
+                LOCAL_REMEDIES[remedy](plan, start.examination.facts)
         return plan
 
     def _trunk_edits(self, start: Attempt) -> Iterator[Callable[[Plan], None]]:
         run = start.examination.judged.run
         has_skips = any(is_fresh(run, join) for join in run.main.joins.values())
-        is_sized_wrongly = set(self._latest.curable) & {"dead_units", "one_hot_attention", "vanishing_signal"}
+        is_sized_wrongly = set(self._latest.curable) & {Remedy.WEIGHT_SIZES, Remedy.SOFTEN_ATTENTION}
         if start.examination.learning.new_branch_ends:
             yield lambda plan: None  # silencing them may be enough
         if has_skips and not start.examination.facts.blowup and not is_sized_wrongly:

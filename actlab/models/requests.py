@@ -17,6 +17,7 @@ from actlab.config.keys import RunKeys, parse_keys
 from actlab.config.model import file_name
 from actlab.config.writer import command_text, shell_line
 from actlab.errors import ActlabError, located
+from actlab.records.findings import Command
 
 if TYPE_CHECKING:
     from actlab.pytorch.subjects import Subject
@@ -67,12 +68,12 @@ class ModelRequest:
         shared = path.relative_to(here).as_posix() if path.is_relative_to(here) else path.name
         return {shell_line([self.model]): shell_line([shared])}
 
-    def command(self, verb: str, **options: str) -> str:
+    def command(self, verb: str, **options: str) -> Command:
         """How to ask `fix` or `check` about this model."""
         if not isinstance(self.model, str):
             given = ["model" if _is_module(self.model) else self.source, *["inputs"] * (self.inputs is not None)]
             given += ["loss=loss"] * (self.loss is not None) + [f'{key}="{value}"' for key, value in options.items()]
-            return f"actlab.{verb}({', '.join(given)})"
+            return Command(f"actlab.{verb}({', '.join(given)})")
         flags: dict[str, Any] = {"input": ",".join(map(str, self.shape))} if self.shape else {}
         return command_text(verb, self.model, flags | ({"seed": self.keys.seed} if self.keys.seed else {}) | options)
 

@@ -54,7 +54,7 @@ class Record:
     def without_private_paths(self) -> Self:
         def shared(finding: Finding) -> Finding:
             for path, short in self.private_paths.items():
-                finding = replace(finding, next=finding.next.replace(path, short))
+                finding = replace(finding, next=type(finding.next)(finding.next.replace(path, short)))
             return finding
 
         stacks = tuple(replace(stack, findings=tuple(map(shared, stack.findings))) for stack in self.stacks)

@@ -8,6 +8,10 @@ FAULT = "fault"  # the network won't learn as it stands
 WARNING = "warning"  # it will start slowly, learn less, or leave a part unused
 
 
+class Command(str):
+    """A next step that can be run as it stands, in a shell or in Python. Any other next step is words."""
+
+
 @dataclass(frozen=True)
 class Finding:
     """One thing that is wrong: where it starts, how we know, and a command to try or what to change."""
@@ -21,7 +25,7 @@ class Finding:
 
     @property
     def has_command(self) -> bool:
-        return self.next.startswith(("actlab ", "actlab."))
+        return isinstance(self.next, Command)
 
 
 @dataclass(frozen=True, eq=False)

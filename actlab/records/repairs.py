@@ -2,7 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any
+
+
+class Remedy(Enum):
+    """The kind of edit that cures a finding."""
+
+    TRUNK = auto()  # any edit of the whole trunk, from smaller branches on
+    WEIGHT_SIZES = auto()  # the same, but smaller branches won't do
+    MEND = auto()
+    WAKE_ZEROS = auto()
+    PART_COPIES = auto()
+    SHRINK_HEAD = auto()
+    SOFTEN_ATTENTION = auto()
+    LENGTHEN_MEMORY = auto()
+
 
 _CHANGES = {
     "resize": "rescaled to a root mean square of {:g}",

@@ -18,13 +18,12 @@ from actlab.pytorch.parts import (
 )
 from actlab.pytorch.passes import Pass
 from actlab.records.models import ModelFacts, Status
+from actlab.records.repairs import Remedy
 from actlab.repair.plans import Plan
 from actlab.traces import functions
 from actlab.traces.functions import Role
 from actlab.traces.graph import Node, ancestors, in_order
 from actlab.traces.trunk import attention_layers, main_parent
-
-Remedy = Callable[[Plan, ModelFacts], None]
 
 _OUTPUT_SIZE, _EXCESS_LOSS = 0.5, 2  # what a head should give: its size, and at most this many nats over what is due
 _SHARP = 0.5  # the share of the most entropy under which attention is softened
@@ -205,13 +204,18 @@ def lengthen_memory(plan: Plan, facts: ModelFacts) -> None:
             plan.give_up(f"{site} has no trainable forget bias or state weights that can be found.")
 
 
-# For each kind of finding.
-REMEDIES: dict[str, Remedy] = {
-    "undefined": replace_nan,
-    "overflow": replace_nan,
-    "zero_factors": wake_zeros,
-    "copied_units": part_copies,
-    "large_output": shrink_head,
-    "one_hot_attention": soften_attention,
-    "vanishing_over_time": lengthen_memory,
+LOCAL_REMEDIES: dict[Remedy, Callable[[Plan, ModelFacts], None]] = {
+    Remedy.MEND: replace_nan,
+    Remedy.WAKE_ZEROS: wake_zeros,
+    Remedy.PART_COPIES: part_copies,
+    Remedy.SHRINK_HEAD: shrink_head,
+    Remedy.SOFTEN_ATTENTION: soften_attention,
+    Remedy.LENGTHEN_MEMORY: lengthen_memory,
 }
+
+
+def is_local(remedy: Remedy, facts: ModelFacts) -> bool:
+    """Return whether the cure lies in one place. A NaN that no parameter holds needs other weights along the trunk."""
+    if remedy is Remedy.MEND and facts.blowup:
+        return facts.blowup.holder == "parameter"
+    return remedy in LOCAL_REMEDIES

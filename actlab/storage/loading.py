@@ -24,7 +24,7 @@ from actlab.records.columns import (
     SWEEP_COLUMNS,
     TRAINING_COLUMNS,
 )
-from actlab.records.findings import Finding
+from actlab.records.findings import Command, Finding
 from actlab.records.measurement import Histogram, Steps
 from actlab.records.repairs import Edit
 from actlab.records.stacks import StackResult, Training
@@ -81,6 +81,11 @@ def _steps(folder: _Folder, label: str) -> Steps | None:
     return Steps(tuple(map(int, cells["layer"])), tuple(cells["site"]), folder.numbers("sites", label, SITE_COLUMNS))
 
 
+def _finding(written: Mapping[str, Any]) -> Finding:
+    step = written["next"]
+    return Finding(**{**written, "next": Command(step) if step.startswith(("actlab ", "actlab.")) else step})
+
+
 def _stack(folder: _Folder, summary: Mapping[str, Any]) -> StackResult:
     label = summary["label"]
     return StackResult(
@@ -91,7 +96,7 @@ def _stack(folder: _Folder, summary: Mapping[str, Any]) -> StackResult:
         folder.numbers("seeds", label, SEED_COLUMNS, folder.manifest["seeds"]),
         _histograms(folder.cells("histograms", label)),
         summary["healthy"],
-        tuple(Finding(**finding) for finding in summary["findings"]),
+        tuple(map(_finding, summary["findings"])),
         tuple(summary["notes"]),
         summary["leaves_range"],
         tuple(summary["sites"]),

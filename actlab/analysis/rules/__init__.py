@@ -31,4 +31,5 @@ RULES = (
     parameters.UNUSED_PARAMETERS,
     seeds.FAILING_SEEDS,
 )
-KINDS = tuple(rule.kind for rule in RULES)
+BY_KIND = {rule.kind: rule for rule in RULES}
+KINDS = tuple(BY_KIND)

@@ -8,6 +8,7 @@ from actlab.analysis.rules.rule import Rule, Symptom
 from actlab.records.findings import FAULT
 from actlab.records.measurement import Measurement, Profile
 from actlab.records.models import Blowup, ModelFacts
+from actlab.records.repairs import Remedy
 
 _HAS_A_DOMAIN = ("log", "log1p", "log2", "log10", "sqrt", "rsqrt", "acos", "asin", "atanh")
 _DIVISIONS = ("div", "truediv", "rdiv", "rtruediv", "reciprocal")
@@ -75,6 +76,7 @@ UNDEFINED = Rule(
         ),
         ModelTest(partial(_first_blowup, True)),
     ),
+    remedy=Remedy.MEND,
 )
 OVERFLOW = Rule(
     "overflow",
@@ -83,6 +85,7 @@ OVERFLOW = Rule(
         partial(_first, "overflow", "grow past what float64 can follow", None),
         ModelTest(partial(_first_blowup, False)),
     ),
+    remedy=Remedy.MEND,
 )
 UNDERFLOW = Rule(
     "underflow",

@@ -11,6 +11,7 @@ from actlab.decimals import format_number
 from actlab.records.findings import FAULT, WARNING
 from actlab.records.measurement import Columns, Profile
 from actlab.records.models import Head, ModelFacts, Status
+from actlab.records.repairs import Remedy
 
 _EXCESS_WARNING, _EXCESS_FAULT = 10, 25  # nats of first loss over what is due
 _SIZE_WARNING, _SIZE_FAULT = 10, 100  # outputs over the targets' size, or over 1
@@ -120,11 +121,14 @@ def _eval_mode(facts: ModelFacts, profile: Profile) -> Iterator[Symptom]:
 UNSCALED_INPUTS = Rule(
     "unscaled_inputs",
     "Standardise the inputs: subtract their mean, and divide by their deviation.",
-    (ModelTest(_unscaled_inputs),),
+    at_start=(ModelTest(_unscaled_inputs),),
     explains_others=True,
 )
 LARGE_OUTPUT = Rule(
-    "large_output", "Draw the head's weights at a deviation of 1/sqrt(fan_in), or less.", (ModelTest(_large_output),)
+    "large_output",
+    "Draw the head's weights at a deviation of 1/sqrt(fan_in), or less.",
+    at_start=(ModelTest(_large_output),),
+    remedy=Remedy.SHRINK_HEAD,
 )
 SOFTMAX_BEFORE_LOSS = Rule(
     "softmax_before_loss",

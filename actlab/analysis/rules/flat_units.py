@@ -5,6 +5,7 @@ import numpy as np
 from actlab.analysis.rules.parameters import BEHIND_DEAD_UNITS, MUCH_BEHIND_DEAD_UNITS
 from actlab.analysis.rules.rule import ANYWHERE, NEVER, WIDESPREAD, Limit, Relaxed, Rule
 from actlab.records.measurement import Profile
+from actlab.records.repairs import Remedy
 from actlab.scaled import Array
 
 _HALF_FLAT = 0.25  # an activation that is flatter than this by design, as ReLU is, gets more room
@@ -63,11 +64,12 @@ DEAD_UNITS = Rule(
             scan=WIDESPREAD,
         ),
     ),
+    remedy=Remedy.WEIGHT_SIZES,
 )
 SATURATED = Rule(
     "saturated",
     "Centre and scale the inputs, and draw smaller weights and biases.",
-    (
+    at_start=(
         Limit(
             _excess_saturation,
             _saturated_evidence,

@@ -164,13 +164,13 @@ COLLAPSED_INPUTS = Rule(
 COLLAPSED_RANK = Rule(
     "collapsed_rank",
     "Use orthogonal weights, wider or fewer layers, or skips.",
-    (Limit(spread_kept, _rank_evidence, warning=0.6, fault=0.42, relaxed=Relaxed(0.6, 0.02), under=True),),
+    at_start=(Limit(spread_kept, _rank_evidence, warning=0.6, fault=0.42, relaxed=Relaxed(0.6, 0.02), under=True),),
     moot_after=("collapsed_inputs",),
 )
 CHAOTIC = Rule(
     "chaotic",
     "Make each layer more nearly linear: smaller weights before the activation, or skips whose branches start small.",
-    (
+    at_start=(
         Limit(
             _sensitivity,
             _chaos_evidence,

@@ -9,6 +9,7 @@ from actlab.analysis.rules.rule import Rule, Symptom
 from actlab.records.findings import FAULT, WARNING
 from actlab.records.measurement import Measurement, Profile
 from actlab.records.models import ModelFacts, Parameter, Status
+from actlab.records.repairs import Remedy
 
 _SMALL_PART = 0.02  # of the trainable numbers: a dead part this small, such as one gate, costs little
 
@@ -127,11 +128,19 @@ UNUSED_PARAMETERS = Rule(
     always=(ModelTest(_unregistered),),
 )
 ZERO_FACTORS = Rule(
-    "zero_factors", "Draw all but the last of them at random.", always=(ModelTest(_zero_factors), _ZERO_BRANCHES)
+    "zero_factors",
+    "Draw all but the last of them at random.",
+    always=(ModelTest(_zero_factors), _ZERO_BRANCHES),
+    remedy=Remedy.WAKE_ZEROS,
 )
 NO_GRADIENT = Rule(
     "no_gradient",
     "Look after them for a step with no slope, such as round, sign or a product with zero, or try other inputs.",
-    (ModelTest(_no_gradient), _CUT_BRANCHES),
+    at_start=(ModelTest(_no_gradient), _CUT_BRANCHES),
 )
-COPIED_UNITS = Rule("copied_units", "Draw the weights at random, in place of a constant.", (ModelTest(_copies),))
+COPIED_UNITS = Rule(
+    "copied_units",
+    "Draw the weights at random, in place of a constant.",
+    at_start=(ModelTest(_copies),),
+    remedy=Remedy.PART_COPIES,
+)

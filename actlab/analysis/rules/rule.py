@@ -8,6 +8,7 @@ import numpy as np
 
 from actlab.records.findings import FAULT, WARNING
 from actlab.records.measurement import Layout, Measurement, Profile
+from actlab.records.repairs import Remedy
 from actlab.scaled import Array
 
 NEVER = math.nan  # a threshold that no reading passes
@@ -39,6 +40,7 @@ class Rule:
     advice: str
     at_start: tuple[Test, ...] = ()
     always: tuple[Test, ...] = ()
+    remedy: Remedy = Remedy.TRUNK  # what `fix` does about it in a model
     moot_after: tuple[str, ...] = ()  # kinds of fault that leave nothing for this rule to measure
     explains_others: bool = False  # whether, even as a warning, it is the cause of whatever else is found
 

@@ -10,6 +10,7 @@ from actlab.decimals import format_log
 from actlab.records.findings import WARNING
 from actlab.records.measurement import Profile
 from actlab.records.models import ModelFacts
+from actlab.records.repairs import Remedy
 from actlab.scaled import Array
 
 _ONE_HOT = 0.3  # of the most entropy that the mask allows
@@ -54,7 +55,7 @@ def _short_memory(facts: ModelFacts, profile: Profile) -> Iterator[Symptom]:
 ONE_HOT_ATTENTION = Rule(
     "one_hot_attention",
     "Divide the scores by the square root of a head's size, or draw smaller query and key weights.",
-    (
+    at_start=(
         Limit(
             _entropy,
             _one_hot_evidence,
@@ -65,11 +66,12 @@ ONE_HOT_ATTENTION = Rule(
             site=lambda profile, layer: profile.layout.attention_sites.get(layer),
         ),
     ),
+    remedy=Remedy.SOFTEN_ATTENTION,
 )
 MERGED_TOKENS = Rule(
     "merged_tokens",
     "Put each norm before its branch (norm_first=True), add skips, or start the branches smaller.",
-    (
+    at_start=(
         Limit(
             _tokens_apart,
             _merged_evidence,
@@ -83,5 +85,6 @@ MERGED_TOKENS = Rule(
 VANISHING_OVER_TIME = Rule(
     "vanishing_over_time",
     "Give the forget gate a bias of 2 or more, or give a plain recurrent layer orthogonal weights.",
-    (ModelTest(_short_memory),),
+    at_start=(ModelTest(_short_memory),),
+    remedy=Remedy.LENGTHEN_MEMORY,
 )

@@ -8,6 +8,7 @@ import numpy as np
 from actlab.analysis.rules.rule import ANYWHERE, AT_THE_INPUT, NEVER, Limit, Relaxed, Rule
 from actlab.decimals import format_number
 from actlab.records.measurement import Profile
+from actlab.records.repairs import Remedy
 from actlab.scaled import Array
 
 
@@ -71,12 +72,13 @@ def _gradient_evidence(verb: str, profile: Profile) -> str:
 VANISHING_SIGNAL = Rule(
     "vanishing_signal",
     "Draw larger weights, so that each layer keeps the variance, or add norms.",
-    (Limit(_fall, lambda profile, _: _signal_change("falls", profile), warning=-3, fault=-4.5, under=True),),
+    at_start=(Limit(_fall, lambda profile, _: _signal_change("falls", profile), warning=-3, fault=-4.5, under=True),),
+    remedy=Remedy.WEIGHT_SIZES,
 )
 EXPLODING_SIGNAL = Rule(
     "exploding_signal",
     "Draw smaller weights, scale down each residual branch, or add norms.",
-    (
+    at_start=(
         Limit(_growth, lambda profile, _: _signal_change("grows", profile), warning=3, fault=5),
         Limit(
             _jump,
@@ -91,7 +93,7 @@ EXPLODING_SIGNAL = Rule(
 VANISHING_GRADIENTS = Rule(
     "vanishing_gradients",
     "Draw larger weights, use an activation that is less flat, or add skips.",
-    (
+    at_start=(
         Limit(
             _gradient_change,
             lambda profile, _: _gradient_evidence("falls", profile),
@@ -106,7 +108,7 @@ VANISHING_GRADIENTS = Rule(
 EXPLODING_GRADIENTS = Rule(
     "exploding_gradients",
     "Draw smaller weights, or add skips whose branches start small.",
-    (
+    at_start=(
         Limit(
             _gradient_change,
             lambda profile, _: _gradient_evidence("grows", profile),
