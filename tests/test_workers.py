@@ -118,3 +118,26 @@ def test_helpers_end_when_their_parent_is_killed(here, posix, monkeypatch, blas_
     process.kill()
     process.wait()
     assert all(each.status() == "zombie" for each in psutil.wait_procs(children, timeout=5)[1])
+
+
+def test_overlapping_runs_leave_blas_as_they_found_it():
+    script = """if True:
+        import threading, numpy
+        from threadpoolctl import threadpool_info
+        from actlab.simulation.blas import one_blas_thread
+        def limits(): return [each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"]
+        before, began, may_end = limits(), threading.Event(), threading.Event()
+        def second_run():
+            with one_blas_thread():
+                began.set()
+                may_end.wait()
+                print(limits() == [1], end=" ")
+        with one_blas_thread():
+            (second := threading.Thread(target=second_run)).start()
+            began.wait()
+        may_end.set()
+        second.join()
+        print(limits() == before)"""
+    environment = {**os.environ, "OPENBLAS_NUM_THREADS": "2"}
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=environment)
+    assert done.stdout == "True True\n", done.stderr

@@ -10,7 +10,7 @@ from functools import lru_cache
 
 from actlab.errors import ActlabError, quote
 
-SETTINGS_LOCK = threading.RLock()  # held while a process-wide setting is changed, so that threads restore it in turn
+WARNINGS_LOCK = threading.RLock()  # the filters of warnings belong to the process, so threads change them in turn
 MAX_LENGTH = 4000
 MAX_NESTING = 150
 
@@ -36,7 +36,7 @@ def parse(text: str, names: Iterable[str] = ()) -> ast.expr:
     try:
         if "#" in clean:
             raise SyntaxError("'#' has no meaning here")
-        with SETTINGS_LOCK, warnings.catch_warnings(action="ignore"):
+        with WARNINGS_LOCK, warnings.catch_warnings(action="ignore"):
             tree = ast.parse(clean, mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         hint = " Write products with *, as in 2 * x." if re.search(r"\d ?[a-df-z(]", clean) else ""

@@ -18,10 +18,10 @@ from typing import Any
 from loky import BrokenProcessPool, ProcessPoolExecutor
 
 from actlab.errors import ActlabError
-from actlab.network.syntax import SETTINGS_LOCK
 from actlab.simulation.blas import one_blas_thread
 
 _TICK_SECONDS = 0.05
+_ENVIRONMENT_LOCK = threading.Lock()
 _ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     "VECLIB_MAXIMUM_THREADS": "1",  # Apple's Accelerate, which threadpoolctl can't reach
@@ -90,7 +90,7 @@ def _spawned(count: int, arguments: tuple[Any, ...]) -> ProcessPoolExecutor:
 @contextmanager
 def _inherited(environment: dict[str, str]) -> Iterator[None]:
     """Set variables for the processes that are started inside."""
-    with SETTINGS_LOCK:
+    with _ENVIRONMENT_LOCK:
         before = {name: os.environ[name] for name in environment if name in os.environ}
         os.environ.update(environment)
         try:

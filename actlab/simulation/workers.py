@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from actlab.records.measurement import Progress
-from actlab.simulation.blas import one_blas_thread
+from actlab.simulation.blas import limit_this_thread, one_blas_thread
 
 ALL_CORES = 0
 
@@ -58,13 +58,18 @@ def _share(pool: Executor, function: Callable[..., Any], *columns: Iterable[Any]
     return [own[future] if future in own else future.result() for future, _ in calls]
 
 
+def _start_spare_thread() -> None:
+    np.seterr("ignore")
+    limit_this_thread()
+
+
 @contextmanager
 def spare_cores(cores: int) -> Iterator[tuple[Callable[..., Any], Executor | None]]:
     """A `map` that runs on this many cores, and their pool."""
     if cores == 1:
         yield map, None
         return
-    with ThreadPoolExecutor(cores - 1, initializer=np.seterr, initargs=("ignore",)) as pool:
+    with ThreadPoolExecutor(cores - 1, initializer=_start_spare_thread) as pool:
         yield partial(_share, pool), pool
 
 
@@ -102,7 +107,7 @@ def run_tasks(
             helper = cleanup.enter_context(closing(Helpers(workers - 1, work, can_fork()))).run
         for index in range(workers):
             idle.put(helper if index else None)
-        pool = cleanup.enter_context(ThreadPoolExecutor(workers))
+        pool = cleanup.enter_context(ThreadPoolExecutor(workers, initializer=limit_this_thread))
         cleanup.callback(stop.set)
         failures: list[Exception] = []
 

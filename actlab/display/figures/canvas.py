@@ -17,7 +17,7 @@ from matplotlib.lines import Line2D
 
 from actlab.display.figures.scales import use_true_values
 from actlab.display.sentences import colour, colour_round, shorten
-from actlab.network.syntax import SETTINGS_LOCK
+from actlab.network.syntax import WARNINGS_LOCK
 
 Drawing = Callable[[], Figure]
 
@@ -50,7 +50,7 @@ _UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 def own_style(under_users: bool = False) -> Iterator[None]:
     """actlab's style: whatever the user's, or else under those settings that the user has changed."""
     defaults: dict[Any, Any] = {key: value for key, value in matplotlib.rcParamsDefault.items() if "backend" not in key}
-    with SETTINGS_LOCK, matplotlib.rc_context(), warnings.catch_warnings():
+    with WARNINGS_LOCK, matplotlib.rc_context(), warnings.catch_warnings():
         users = {key: matplotlib.rcParams[key] for key in defaults if under_users and key not in _KEPT}
         changed = {key: value for key, value in users.items() if value != defaults[key]}
         matplotlib.rcParams.update(defaults | _STYLE | changed)
