@@ -18,7 +18,7 @@ ORDER = [
     {"records"},
     {"network"},
     {"scaled"},
-    {"decimals", "errors", "version"},
+    {"decimals", "errors", "version", "wording"},
 ]
 RANK = {part: rank for rank, row in enumerate(ORDER) for part in row}
 FILES = sorted((ROOT / "actlab").rglob("*.py"))

@@ -27,7 +27,7 @@ _HE_DEPTH, _HE_WIDTH = 40, 10  # He weights are enough up to this depth, for lay
 
 
 @dataclass(frozen=True)
-class Asked:
+class GivenStack:
     """A stack as the user gave it, before any tuning, and as it was built."""
 
     entry: Entry
@@ -45,20 +45,20 @@ def bearable_dropout(stack: Stack) -> float:
     return min(stack.last.dropout, float(f"{limit // unit * unit:.1g}"))
 
 
-def _workable_run(asked: Asked) -> RunKeys:
+def _workable_run(given: GivenStack) -> RunKeys:
     """The same seeds and engine, with all that a verdict needs."""
-    run, rows = asked.run, asked.stack.inputs.rows
-    batch = run.batch if run.batch > 2 or asked.keys.input_corr < 0 else RunKeys.batch
-    if asked.stack.has_batch_norm:
+    run, rows = given.run, given.stack.inputs.rows
+    batch = run.batch if run.batch > 2 or given.keys.input_corr < 0 else RunKeys.batch
+    if given.stack.has_batch_norm:
         batch = max(batch, BATCH_NORM_BATCH)
     batch = batch if rows is None else min(batch, len(rows))
     return RunKeys(batch=batch, seeds=run.seeds, seed=run.seed, engine=run.engine)
 
 
-def _workable_keys(asked: Asked, batch: int) -> StackKeys:
+def _workable_keys(given: GivenStack, batch: int) -> StackKeys:
     """The same architecture, with only the changes that no weights can make up for."""
-    stack = asked.stack
-    keys = replace(asked.keys, **{key: getattr(StackKeys, key) for key in _WEIGHT_KEYS})
+    stack = given.stack
+    keys = replace(given.keys, **{key: getattr(StackKeys, key) for key in _WEIGHT_KEYS})
     if not stack.is_classic:
         return keys
     if keys.norm == "none" and outgrows_a_line(stack.activation):
@@ -75,8 +75,8 @@ def _workable_keys(asked: Asked, batch: int) -> StackKeys:
     return replace(keys, dropout=bearable_dropout(replace(stack, settings=replace(stack.settings, residual=residual))))
 
 
-def _he_is_enough(asked: Asked) -> bool:
-    stack, activation = asked.stack, asked.stack.activation
+def _he_is_enough(given: GivenStack) -> bool:
+    stack, activation = given.stack, given.stack.activation
     if not stack.is_classic:
         return False
     if not is_homogeneous(activation) or stack.last.norm != "none" or stack.last.residual or stack.last.dropout:
@@ -146,29 +146,29 @@ def _python_text(entry: Entry) -> str:
     return f"({value}, {named(entry.derivative, 'derivative')})" if entry.derivative else value
 
 
-def _without_weight_formulas(asked: Asked) -> Asked:
+def _without_weight_formulas(given: GivenStack) -> GivenStack:
     """The advice replaces the weights, so formulas for those alone leave the default block a classic one."""
-    stack = asked.stack
+    stack = given.stack
     if stack.is_classic or stack.block:
-        return asked
+        return given
     settings = replace(stack.settings, **{key: getattr(StackKeys, key) for key in _WEIGHT_KEYS})
-    return replace(asked, stack=replace(stack, settings=settings))
+    return replace(given, stack=replace(stack, settings=settings))
 
 
-def next_step(asked: Asked, rule: Rule, seen: Mapping[Rule, Symptom]) -> str | None:
+def next_step(given: GivenStack, rule: Rule, seen: Mapping[Rule, Symptom]) -> str | None:
     """It is the same for every rule, since one change of weights answers them all."""
     own = (symptom.advice for symptom in seen.values() if symptom.advice)
-    asked = _without_weight_formulas(asked)
-    beyond = _beyond_weights if asked.stack.is_classic else _beyond_branches
-    if words := next(own, None) or beyond(asked.stack):
+    given = _without_weight_formulas(given)
+    beyond = _beyond_weights if given.stack.is_classic else _beyond_branches
+    if words := next(own, None) or beyond(given.stack):
         return words
-    activation, run = asked.stack.activation, _workable_run(asked)
-    keys = _workable_keys(asked, run.batch)
-    init = ":he" if _he_is_enough(asked) else ":tuned" if activation.elementwise or not asked.stack.is_classic else ""
+    activation, run = given.stack.activation, _workable_run(given)
+    keys = _workable_keys(given, run.batch)
+    init = ":he" if _he_is_enough(given) else ":tuned" if activation.elementwise or not given.stack.is_classic else ""
     settings = changed_keys(keys, run)
-    if is_tuned(asked.keys) and replace(keys, init=asked.keys.init) == asked.keys and run.batch == asked.run.batch:
+    if is_tuned(given.keys) and replace(keys, init=given.keys.init) == given.keys and run.batch == given.run.batch:
         return None  # that is what was just run
-    if isinstance(name := asked.entry.activation, str):
+    if isinstance(name := given.entry.activation, str):
         return command_text("compare", name + init, settings)
-    arguments = [_python_text(asked.entry), *(f"{key}={value!r}" for key, value in settings.items())]
+    arguments = [_python_text(given.entry), *(f"{key}={value!r}" for key, value in settings.items())]
     return Command(f"actlab.tune({', '.join(arguments)})")

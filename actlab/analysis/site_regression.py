@@ -20,6 +20,7 @@ from actlab.records.baselines import (
 from actlab.records.findings import FAULT, Finding
 from actlab.records.measurement import Columns
 from actlab.scaled import Scaled
+from actlab.wording import listing
 
 _NAMED = 3
 _FLIPPED = 0.1  # the share of a draw's bits that a small change to its values may flip
@@ -43,16 +44,12 @@ def hold_sites(table: SiteColumns, nudged: Sequence[SiteColumns], floor: float) 
     return replace(regression.hold(table.at(sites), tolerances, None), sites=sites)
 
 
-def _some(sites: Sequence[str]) -> str:
-    return ", ".join(sites[:_NAMED]) + (f" and {len(sites) - _NAMED:,} more" if len(sites) > _NAMED else "")
-
-
 def _comings_and_goings(label: str, old: Sequence[str], always: Sequence[str], ever: set[str]) -> Iterator[Change]:
     known = set(old)
     if gone := [site for site in old if site not in ever]:
-        yield Change(label, f"no longer there: {_some(gone)}")
+        yield Change(label, f"no longer there: {listing(gone, _NAMED)}")
     if added := [site for site in always if site not in known]:
-        yield Change(label, f"new: {_some(added)}")
+        yield Change(label, f"new: {listing(added, _NAMED)}")
 
 
 def site_changes(baseline: Mapping[str, StackBaseline], now: Mapping[str, SiteColumns]) -> Iterator[Change]:

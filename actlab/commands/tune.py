@@ -73,10 +73,10 @@ def run_tuning(config: Config, resources: Resources) -> TuningResult:
     (before,), (given,) = built.stacks, built.config.entries
     answer = search(built.builder, replace(given, label=f"{label.partition(':')[0]}:tuned"), resources.workers)
     after = built.builder.stack(answer.entry)
-    (asked,) = built.asked
-    tuned = replace(asked, keys=replace(asked.keys, init="tuned", gain=StackKeys.gain))
+    (as_given,) = built.given
+    tuned = replace(as_given, keys=replace(as_given.keys, init="tuned", gain=StackKeys.gain))
     both = replace(config, entries=(given, answer.entry))
-    ready = replace(built, config=both, stacks=[before, after], asked=[asked, tuned])
+    ready = replace(built, config=both, stacks=[before, after], given=[as_given, tuned])
     results = run_stacks(ready, resources)
 
     healthy, explanation = answer.healthy and results[1].healthy is True, list(answer.explanation)

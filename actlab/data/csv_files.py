@@ -13,7 +13,7 @@ import numpy as np
 from actlab.data.cells import GROUPED, MISSING, is_number, listed, marks_that_fit, shown, to_number
 from actlab.data.columns import Columns, Contents, Reading, select
 from actlab.data.marks import DECIMAL_MARKS
-from actlab.data.sheet import Row, Sheet, read_sheet
+from actlab.data.sheet import Line, Sheet, read_sheet
 from actlab.errors import ActlabError
 from actlab.scaled import Array
 
@@ -27,7 +27,7 @@ _LEAST_SUMMED = 5  # rows from which a last row that equals their sum is unlikel
 Texts = dict[int, list[str]]  # the cells of the columns that aren't read as numbers
 
 
-def _refuse_split_decimals(sheet: Sheet, sample: list[Row], reading: Reading) -> None:
+def _refuse_split_decimals(sheet: Sheet, sample: list[Line], reading: Reading) -> None:
     """`29,06` is one number or two."""
     settled = reading.separator or reading.decimal or reading.target or reading.labelled
     if settled or sheet.separator != "," or sheet.width > 2 or (len(sheet.header) == 2 and all(sheet.header)):
@@ -66,7 +66,7 @@ def _decimal_mark(sheet: Sheet, columns: Columns, numeric: list[int]) -> str:
     return "."
 
 
-def _refuse_thousands(rows: Iterable[Row], columns: Columns, suspects: list[int], mark: str) -> None:
+def _refuse_thousands(rows: Iterable[Line], columns: Columns, suspects: list[int], mark: str) -> None:
     """In a column with 850 and no other decimals, 1.200 is hardly 1.2, whatever the other columns hold."""
     bare, remaining = set(), set(suspects)
     grouped: dict[int, tuple[int, int, str]] = {}

@@ -20,7 +20,7 @@ _SAMPLE_CHARACTERS = 200_000
 _LEAST_ROWS = 10  # in a sample, however long they are
 _COMMENT = re.compile(r"#(?![,;|\t])")  # a lone # before a separator is a column's name
 
-Row = tuple[int, list[str]]  # the line's number, from 1, and its cells
+Line = tuple[int, list[str]]  # the line's number, from 1, and its cells
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Sheet:
     header: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
 
-    def rows(self, lines: Iterable[str] | None = None) -> Iterator[Row]:
+    def rows(self, lines: Iterable[str] | None = None) -> Iterator[Line]:
         """The rows that aren't empty, with empty cells at their ends only up to the table's width."""
         reader = csv.reader(lines or self.lines, delimiter=self.separator, skipinitialspace=True)
         line = 1
@@ -48,7 +48,7 @@ class Sheet:
         except csv.Error as error:
             raise ActlabError(f"row {line}: {error}; is a quote left open?") from None
 
-    def sample(self) -> list[Row]:
+    def sample(self) -> list[Line]:
         longest = max(map(len, self.lines[:_SAMPLE_ROWS]), default=0)
         return list(islice(self.rows(), min(_SAMPLE_ROWS, _LEAST_ROWS + _SAMPLE_CHARACTERS // (longest + 1))))
 
@@ -78,14 +78,14 @@ def _filled(cells: list[str]) -> int:
     return sum(map(bool, cells))
 
 
-def _names_all_but_the_first(cells: list[str], below: list[Row]) -> bool:
+def _names_all_but_the_first(cells: list[str], below: list[Line]) -> bool:
     """R writes no name over its column of row names."""
     firsts = [row[0] for _, row in below]
     row_names = len(set(firsts)) == len(firsts) and all(name.isdigit() or not is_number(name) for name in firsts)
     return row_names and _filled(cells) == len(below[0][1]) - 1 and not any(map(is_number, cells))
 
 
-def _stands_apart(first: list[str], below: list[Row]) -> bool:
+def _stands_apart(first: list[str], below: list[Line]) -> bool:
     """Whether a row of numbers is so unlike the rows below it that it may be years or wavelengths."""
     numeric = [column for column, cell in enumerate(first) if is_number(cell)]
     rows = [[row[column] for column in numeric] for _, row in [(0, first), *below] if len(row) == len(first)]
@@ -103,7 +103,7 @@ def _stands_apart(first: list[str], below: list[Row]) -> bool:
     return bool((far.all() and len(rest) > 5) or (even[0] and not even[1] and len(numeric) > 4))
 
 
-def _is_header(line: int, cells: list[str], below: list[Row], reading: Reading) -> bool:
+def _is_header(line: int, cells: list[str], below: list[Line], reading: Reading) -> bool:
     if reading.header is not None:
         return reading.header
     numbers = [cell for cell in cells if is_number(cell)]

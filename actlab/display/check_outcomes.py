@@ -7,9 +7,9 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 from actlab.decimals import format_number
-from actlab.display.sentences import plural
 from actlab.records.baselines import Change, ConfigCheck
 from actlab.records.measurement import site_text
+from actlab.wording import plural
 
 if TYPE_CHECKING:
     from actlab.display.console import Screen

@@ -14,6 +14,7 @@ from actlab.records.findings import Finding
 from actlab.records.measurement import Histogram, site_name, site_text
 from actlab.records.repairs import Edit
 from actlab.records.stacks import StackResult, Training
+from actlab.wording import listing, plural
 
 # Okabe and Ito's palette, then Paul Tol's muted one: both are safe for colour-blind readers.
 _COLOURS = (
@@ -39,14 +40,6 @@ def shorten(label: str, length: int) -> str:
 def shorten_start(site: str, length: int) -> str:
     """A site's end says most."""
     return site if len(site) <= length else "..." + site[3 - length :]
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def listing(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def edge(histogram: Histogram, value: float, digits: int = 2) -> str:

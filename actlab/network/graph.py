@@ -59,7 +59,7 @@ class Graph:
         return bool(self.find(Dropout))
 
     @cached_property
-    def bend(self) -> tuple[int, int, Activation] | None:
+    def measured_activation(self) -> tuple[int, int, Activation] | None:
         """The activation that the layer's row describes, after its step's number and its input's slot.
 
         It is the last `act`, or else the last other one.

@@ -9,7 +9,7 @@ import numpy as np
 from actlab.pytorch import facts
 from actlab.pytorch.extra_passes import run_passes
 from actlab.pytorch.learning import learned_rows
-from actlab.pytorch.module_hooks import Row
+from actlab.pytorch.module_hooks import MeasuredSite
 from actlab.pytorch.parameters import survey
 from actlab.pytorch.parts import layer_at
 from actlab.pytorch.passes import Pass, Setup, run_pass
@@ -70,18 +70,18 @@ class Examination:
         return self._profiles[key]
 
     @cached_property
-    def table(self) -> tuple[list[Row], list[Profile]]:
+    def table(self) -> tuple[list[MeasuredSite], list[Profile]]:
         """The rows of layers.csv, and their statistics a stream at a time."""
         run = self.shown.run
         if run.setup.watch:
             return run.watched, [self.shown.profile(run.main, run.watched)]
-        rows: list[Row] = []
+        rows: list[MeasuredSite] = []
         profiles = []
         for stream in sorted(run.streams, key=lambda each: each.rows[0].index):
             rows += map(trunk_row, stream.rows)
             profiles.append(self._profile(self.shown, stream))
             if stream.squashing:
-                rows.append(Row(stream.squashing.site, stream.squashing, None))
+                rows.append(MeasuredSite(stream.squashing.site, stream.squashing, None))
                 profiles.append(self.shown.profile(stream, rows[-1:]))
         return rows, profiles
 

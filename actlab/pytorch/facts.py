@@ -133,7 +133,7 @@ def amplifier(run: Pass, by_constants: bool) -> tuple[str, float] | None:
     growth: dict[Node, float] = {}
     for node in run.nodes:
         size = node.reading.moments.rms if node.reading else 0.0
-        is_scaled = node.role is Role.ELEMENTWISE and not (node.bends or by_constants)
+        is_scaled = node.role is Role.ELEMENTWISE and not (node.is_nonlinear or by_constants)
         if is_scaled or node.role in (Role.WEIGHT, Role.EMBEDDING, Role.INPUT, Role.NORM):
             given[node] = max(1.0, size)
         else:

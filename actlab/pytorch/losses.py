@@ -63,7 +63,7 @@ def judged_by(loss: Node) -> Node:
     """The prediction that a loss was computed from: of several, the one behind the most weights."""
     path = [loss]
     while path[-1].parents and path[-1].role not in (Role.WEIGHT, Role.RECURRENT):
-        path.append(max(path[-1].parents, key=lambda each: (each.weight_depth, each.bend_depth)))
+        path.append(max(path[-1].parents, key=lambda each: (each.weight_depth, each.nonlinear_depth)))
     compared = [before_moves(before) for node, before in itertools.pairwise(path) if node.role is Role.LOSS]
     if compared:
         return compared[-1]

@@ -12,7 +12,7 @@ from actlab.traces.graph import Node
 
 
 @dataclass(frozen=True)
-class Row:
+class MeasuredSite:
     """A place where a layer's statistics are taken. `argument` is what its activation or module was given."""
 
     site: str
@@ -25,7 +25,7 @@ class ModuleHooks:
 
     def __init__(self, tracer: Tracer, model: Any, watch: frozenset[Any]) -> None:
         self.tracer, self.watch = tracer, watch
-        self.rows: list[Row] = []
+        self.rows: list[MeasuredSite] = []
         self._entered: list[tuple[int, Node | None]] = []
         self._handles = [
             handle
@@ -64,4 +64,4 @@ class ModuleHooks:
         if module in self.watch:
             if (result := self._read_first(output)) is None:
                 raise ActlabError(f"watch: {name or 'the model'} must give floats that depend on the inputs")
-            self.rows.append(Row(name or result.site, result, argument))
+            self.rows.append(MeasuredSite(name or result.site, result, argument))

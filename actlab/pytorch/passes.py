@@ -14,7 +14,7 @@ from actlab.pytorch.containers import tensors_in
 from actlab.pytorch.inspections import uninformed_loss
 from actlab.pytorch.isolation import ModelCopy, first_parameter
 from actlab.pytorch.losses import are_finite, counted_outputs, judged_by, own_loss, run_backward, users_loss
-from actlab.pytorch.module_hooks import ModuleHooks, Row
+from actlab.pytorch.module_hooks import MeasuredSite, ModuleHooks
 from actlab.pytorch.nonfinite import REFUSALS, NonFiniteWatch
 from actlab.pytorch.process_state import accelerators, random_states, seeded
 from actlab.pytorch.readings import moments, signs
@@ -53,7 +53,7 @@ class Pass:
     nodes: list[Node]
     streams: list[Stream]
     loops: list[list[Node]]
-    watched: list[Row]
+    watched: list[MeasuredSite]
     ends: list[Node]  # all that the loss comes from
     batch: int  # which of the input's first two axes it is
     batch_size: int
@@ -152,7 +152,7 @@ def _read_prediction(tracer: Tracer, node: Node, tensor: Any) -> None:
         node.attributes = replace(node.attributes, logits=logits)
 
 
-def _streams(output: Node, over_time: list[list[Node]], watched: list[Row]) -> list[Stream]:
+def _streams(output: Node, over_time: list[list[Node]], watched: list[MeasuredSite]) -> list[Stream]:
     """The trunks, with each value whose gradient is needed marked so."""
     streams = streams_to(output)
     if over_time:  # the trunk is the last step's

@@ -10,7 +10,7 @@ import torch
 
 from actlab.network.properties import flat_share
 from actlab.pytorch.activations import is_flat
-from actlab.pytorch.module_hooks import Row
+from actlab.pytorch.module_hooks import MeasuredSite
 from actlab.pytorch.passes import Pass
 from actlab.records.columns import MEASURED
 from actlab.records.measurement import Histogram, Layout, Profile
@@ -32,12 +32,12 @@ _VARIANCES = ("var", "pre_var", "signal_var", "noise_var", "grad_var")
 def activation_of(node: Node) -> Node | None:
     """The node itself if it is an activation, or the activation that it gates with."""
     gates = map(before_moves, node.parents) if node.role is Role.PRODUCT else ()
-    return next((each for each in (node, *gates) if each.bends and each.source and each.source.reading), None)
+    return next((each for each in (node, *gates) if each.is_nonlinear and each.source and each.source.reading), None)
 
 
-def trunk_row(node: Node) -> Row:
+def trunk_row(node: Node) -> MeasuredSite:
     activation = activation_of(node)
-    return Row(node.site, node, activation.source if activation else None)
+    return MeasuredSite(node.site, node, activation.source if activation else None)
 
 
 def _log10(value: float) -> float:
@@ -77,7 +77,7 @@ class Measurer:
             cells |= shares | {"mean": exact.mean, "var": 2 * _log10(exact.std)}
         return cells | {"grad_var": _log10_grad_var(self.run, node)}
 
-    def _row(self, row: Row, twins: Mapping[Node, Node], has_tokens: bool) -> Cells:
+    def _row(self, row: MeasuredSite, twins: Mapping[Node, Node], has_tokens: bool) -> Cells:
         node, batch, reading = row.node, self.run.batch, row.node.reading
         if reading is None or not reading.moments.is_finite:
             return {}
@@ -94,13 +94,13 @@ class Measurer:
     def _units(self, node: Node) -> int:
         return max(1, math.prod(node.shape) // max(1, self.run.batch_size))
 
-    def _flat_by_design(self, rows: Sequence[Row]) -> Array:
+    def _flat_by_design(self, rows: Sequence[MeasuredSite]) -> Array:
         activations = [activation_of(row.node) for row in rows]
         kinds = {each.function: each for each in activations if each}
         shares = {name: flat_share(partial(is_flat, each)) for name, each in kinds.items()}
         return np.array([shares[each.function] if each else 0.0 for each in activations])
 
-    def _attention_before(self, rows: Sequence[Row]) -> dict[int, tuple[str, float]]:
+    def _attention_before(self, rows: Sequence[MeasuredSite]) -> dict[int, tuple[str, float]]:
         """Return, for each row, the site and entropy of the most nearly one-hot attention since the row before."""
         places, layers = np.array([row.node.index for row in rows]), attention_layers(self.run.nodes)
         found = {}
@@ -109,14 +109,16 @@ class Measurer:
                 found[int(later[0])] = node.site, layers[node].entropy
         return found
 
-    def _start(self, rows: Sequence[Row]) -> int:
+    def _start(self, rows: Sequence[MeasuredSite]) -> int:
         return next((stream.path[0].index for stream in self.run.streams if rows[0].node in stream.path), -1)
 
     @np.errstate(all="ignore")
-    def profile(self, stream: Stream, rows: Sequence[Row]) -> Profile:
+    def profile(self, stream: Stream, rows: Sequence[MeasuredSite]) -> Profile:
         attention = self._attention_before(rows)
         twins = self.run.counterparts(self.twin) if self.twin else {}
-        measured = [self._row(row, twins, bool(attention)) for row in (Row("input", stream.entry, None), *rows)]
+        measured = [
+            self._row(row, twins, bool(attention)) for row in (MeasuredSite("input", stream.entry, None), *rows)
+        ]
         for layer, (_, entropy) in attention.items():
             measured[1 + layer]["attention_entropy"] = entropy
         if blowup := self.run.blowup:
@@ -155,7 +157,7 @@ def _histogram(quantity: str, layer: int | None, values: Array, bins: int) -> li
     )
 
 
-def histograms(run: Pass, rows: Sequence[Row], shown: Sequence[int], bins: int) -> tuple[Histogram, ...]:
+def histograms(run: Pass, rows: Sequence[MeasuredSite], shown: Sequence[int], bins: int) -> tuple[Histogram, ...]:
     found = []
     places = [("input", None, run.main.entry), *(("output", layer, rows[layer].node) for layer in shown)]
     for quantity, layer, node in places:

@@ -130,4 +130,4 @@ def continue_chain(node: Node, signals: Sequence[Node], step: Callable[..., Any]
     node.source, node.step, node.arguments = chain_root(signals[0]), step, tuple(signals)
     node.is_named_activation = name in functions.ACTIVATIONS or any(each.is_named_activation for each in signals)
     curves = name in functions.CURVES or (name in functions.PRODUCTS and squares)
-    node.bends = node.is_named_activation or curves or any(each.bends for each in signals)
+    node.is_nonlinear = node.is_named_activation or curves or any(each.is_nonlinear for each in signals)

@@ -25,7 +25,7 @@ Observer = Callable[[Node, Any], None]  # hears of each new node, with its tenso
 
 UNREGISTERED = "unregistered:"  # opens the name of a trainable tensor that the model uses but doesn't list
 _UNREAD = (Role.MOVE, Role.OTHER, Role.MIX, Role.CONCATENATION, Role.LOSS)
-_BENDING = (Role.ATTENTION, Role.SOFTMAX, Role.PRODUCT, Role.RECURRENT)
+_NONLINEAR = (Role.ATTENTION, Role.SOFTMAX, Role.PRODUCT, Role.RECURRENT)
 _PLAIN = Constant()
 _GRADIENT_SAMPLE = 2**13  # numbers for a histogram
 
@@ -131,7 +131,7 @@ class Tracer(FunctionMode):
         if role is Role.ATTENTION:
             parents = parents[:3]
         has_weights = role in (Role.WEIGHT, Role.RECURRENT)
-        bends = role in _BENDING or function in functions.ACTIVATIONS
+        is_nonlinear = role in _NONLINEAR or function in functions.ACTIVATIONS
         node = Node(
             index=len(self.nodes),
             function=function,
@@ -147,7 +147,7 @@ class Tracer(FunctionMode):
             is_continuous=_is_continuous(tensor),
             has_gradient_path=tensor.requires_grad,
             weight_depth=max((each.weight_depth for each in parents), default=0) + has_weights,
-            bend_depth=max((each.bend_depth for each in parents), default=0) + bends,
+            nonlinear_depth=max((each.nonlinear_depth for each in parents), default=0) + is_nonlinear,
         )
         for each in signals:
             each.consumers.append(node)
@@ -176,7 +176,7 @@ class Tracer(FunctionMode):
                     self.read(node, tensor, exact=node.role in (Role.SUM, Role.INPUT, Role.EMBEDDING))
             elif node.source is not None:
                 if node.is_named_activation or name not in functions.REDUCTIONS:
-                    self.read(node, tensor, exact=node.bends)
+                    self.read(node, tensor, exact=node.is_nonlinear)
             elif node.role not in _UNREAD or node.reading:
                 self.read(node, tensor, exact=node.role not in (Role.WEIGHT, Role.AFFINE, Role.SOFTMAX, Role.ATTENTION))
 

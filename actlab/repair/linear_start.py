@@ -81,7 +81,7 @@ def _open_gate(plan: Plan, product: Node, carrier: Node) -> float:
         return 1.0
     plan.put(layer.weight, "normal", _GATE_GAIN / math.sqrt(fan_in(layer.node)), _REASON)
     plan.put(layer.bias, "constant", 1, "So that the gate starts open.")
-    return abs(values_at(activation, np.ones(1)).item()) or 1.0 if activation.bends else 1.0
+    return abs(values_at(activation, np.ones(1)).item()) or 1.0 if activation.is_nonlinear else 1.0
 
 
 def _units(plan: Plan, layer: Layer) -> int:
@@ -159,7 +159,7 @@ def _through(
 ) -> tuple[_Signal, float, int]:
     """Edit a layer and what follows it. Gives the signal that the next gets, each unit's size, and their number."""
     units = _units(plan, layer)
-    activations = list({node.source: node for node in after if node.bends}.values())  # each function's last step
+    activations = list({node.source: node for node in after if node.is_nonlinear}.values())  # each function's last step
     line = _as_a_line(activations[0], depth) if activations else _Line()
     centres = any(node.role is Role.NORM and node.function in ("layer_norm", "group_norm") for node in after)
     basis = (

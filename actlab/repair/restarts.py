@@ -74,7 +74,7 @@ def _activation_before(node: Node) -> Node | None:
     node = node.parents[0]
     while node.role in (Role.MOVE, Role.OTHER, Role.CONCATENATION) and node.parents:
         node = main_parent(node)
-    return node if node.bends else None
+    return node if node.is_nonlinear else None
 
 
 def _gain_after(activation: Node | None) -> float:

@@ -21,7 +21,7 @@ from actlab.statistics.sensitivity import profile_of
 
 T = TypeVar("T")
 
-_LONG_ERRANDS = 20_000  # layers, over all stacks
+_LONG_PREDICTION = 20_000  # layers, over all stacks
 
 
 def _attention_sites(stack: Stack) -> dict[int, str]:
@@ -36,7 +36,14 @@ def _layout(stack: Stack, batch: int) -> Layout:
     return Layout(
         batch,
         np.array(stack.widths) * stack.tokens,
-        max((flat_by_design(graph.bend[2]) for graph in stack.distinct_graphs if graph.bend), default=0.0),
+        max(
+            (
+                flat_by_design(graph.measured_activation[2])
+                for graph in stack.distinct_graphs
+                if graph.measured_activation
+            ),
+            default=0.0,
+        ),
         has_skips=stack.has_skips,
         has_batch_norm=stack.has_batch_norm,
         has_noise=stack.has_noise,
@@ -81,21 +88,21 @@ def _ignoring_ticks(function: Callable[[Stack], T], stack: Stack, tick: Tick) ->
     return function(stack)
 
 
-def simulate_beside(
-    errand: Callable[[Stack], T] | None,
+def simulate_and_predict(
+    predict: Callable[[Stack], T] | None,
     stacks: Sequence[Stack],
     request: Request,
     workers: int,
     progress: Progress | None,
 ) -> tuple[list[Measurement], list[T]]:
-    """Each stack's measurement, and `errand(stack)`, which is left to the workers that finish first."""
+    """Each stack's measurement, and `predict(stack)`, which is left to the workers that finish first."""
     cut = plan(stacks, request, workers)
     jobs: list[Any] = [partial(propagate, task) for task in cut.tasks]
-    jobs += [partial(_ignoring_ticks, errand, stack) for stack in stacks] if errand else []
+    jobs += [partial(_ignoring_ticks, predict, stack) for stack in stacks] if predict else []
     count, total = min(cut.workers, len(cut.tasks)), sum(map(_steps, cut.tasks))
-    has_long_errands = errand is not None and sum(stack.depth for stack in stacks) > _LONG_ERRANDS
-    if has_long_errands and cut.processes and workers == ALL_CORES and count == len(cut.tasks):
-        count += 1  # the tasks will end together, and a long errand that began only then would leave cores idle
+    is_long = predict is not None and sum(stack.depth for stack in stacks) > _LONG_PREDICTION
+    if is_long and cut.processes and workers == ALL_CORES and count == len(cut.tasks):
+        count += 1  # the tasks will end together, and a long prediction that began only then would leave cores idle
     results: Iterator[Any] = run_tasks(operator.call, jobs, count, cut.processes, total, progress)
     waiting: dict[Stack, list[Outcome]] = {}
     measured = {}
@@ -110,4 +117,4 @@ def simulate_beside(
 def simulate(
     stacks: Sequence[Stack], request: Request, workers: int = 1, progress: Progress | None = None
 ) -> list[Measurement]:
-    return simulate_beside(None, stacks, request, workers, progress)[0]
+    return simulate_and_predict(None, stacks, request, workers, progress)[0]

@@ -197,8 +197,8 @@ class Networks:
             signals, memories = layer.graph.forward(layer, h)
             h = signals[-1]
             flat = np.zeros(h.values.shape, bool)
-            if layer.graph.bend:
-                step, _, activation = layer.graph.bend
+            if layer.graph.measured_activation:
+                step, _, activation = layer.graph.measured_activation
                 trained, argument = memories[step].activation, memories[step].argument
                 flat = is_saturated(activation, argument, trained.slope if activation.learned else None)
             shares = {name: values for name, (values, _) in flatness(flat).items()}

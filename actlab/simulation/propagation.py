@@ -30,7 +30,7 @@ from actlab.statistics.layers import (
     forward_statistics,
     gradient_statistics,
     input_statistics,
-    unbent_statistics,
+    statistics_without_activation,
 )
 from actlab.statistics.steps import StepSheet, by_input, entropies, mean_token_corr
 
@@ -95,7 +95,11 @@ def _each_repeated(batches: Scaled, count: int) -> Scaled:
 
 
 def _measure_of(graph: Graph) -> Callable[..., Statistics]:
-    return partial(forward_statistics, graph.bend[2]) if graph.bend else unbent_statistics
+    return (
+        partial(forward_statistics, graph.measured_activation[2])
+        if graph.measured_activation
+        else statistics_without_activation
+    )
 
 
 def _is_nonzero(batches: Scaled) -> Array:
@@ -181,8 +185,8 @@ class _Pass:
     def _measure(self, index: int, context: Drawn, signals: list[Scaled], memories: list[Any]) -> None:
         graph, tokens = self.graphs[index], self.tokens
         arrays = [by_input(self.h, tokens)]
-        if graph.bend:
-            step, slot, _ = graph.bend
+        if graph.measured_activation:
+            step, slot, _ = graph.measured_activation
             arrays += by_input(signals[slot], tokens), Scaled(memories[step].argument)
         if self.twin_count:
             arrays.append(self._advance_twins(context, graph, signals))

@@ -144,7 +144,7 @@ def descent_path(activation: Activation, steps: int = 60) -> list[list[float]]:
 
 
 def _best(job: Job, runs: list[_Run]) -> Training:
-    """The rate with the lowest median training loss in the last epoch. HeldColumn-out rows have no say."""
+    """The rate with the lowest median training loss in the last epoch. Held-out rows have no say."""
     by_rate: dict[float, dict[int, _Run]] = {}
     for (rate, seed), run in zip(job.runs, runs, strict=True):
         by_rate.setdefault(rate, {})[seed] = run

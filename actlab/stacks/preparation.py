@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from actlab.analysis.advice import Asked
+from actlab.analysis.advice import GivenStack
 from actlab.analysis.expectations import check_kinds
 from actlab.analysis.notes import setting_notes
 from actlab.config.builder import Builder, is_tuned
@@ -23,7 +23,7 @@ class Prepared:
     config: Config
     builder: Builder
     stacks: list[Stack]
-    asked: list[Asked]
+    given: list[GivenStack]
     notes: tuple[str, ...]
 
     def fields(self, config: Config | None = None) -> dict[str, Any]:
@@ -58,26 +58,26 @@ def build(config: Config) -> Prepared:
         if config.train:
             check_fits(config, builder, stacks)
     pairs = zip(config.entries, stacks, strict=True)
-    asked = [Asked(entry, config.keys_of(entry), config.run, stack) for entry, stack in pairs]
+    given = [GivenStack(entry, config.keys_of(entry), config.run, stack) for entry, stack in pairs]
     notes = tuple(note for each in builder.datasets.values() for note in each.notes)
     if not config.of_points:
         notes += tuple(f"{stack.label}: {note}" for stack in stacks for note in setting_notes(stack))
     else:  # what holds for only some points is what the sweep is there to show
         every = [setting_notes(stack) for stack in stacks]
         notes += tuple(note[0].upper() + note[1:] for note in every[0] if all(note in each for each in every))
-    return Prepared(config, builder, stacks, asked, notes)
+    return Prepared(config, builder, stacks, given, notes)
 
 
 def tune_stacks(built: Prepared, workers: int) -> Prepared:
     """Replace each `tuned` stack with the numbers that tuning finds."""
     config, notes = built.config, list(built.notes)
     entries, stacks = list(config.entries), list(built.stacks)
-    for index, asked in enumerate(built.asked):
-        if is_tuned(asked.keys):
-            with located(asked.entry.label):
-                entries[index], remarks = resolve(built.builder, asked.entry, workers)
+    for index, given in enumerate(built.given):
+        if is_tuned(given.keys):
+            with located(given.entry.label):
+                entries[index], remarks = resolve(built.builder, given.entry, workers)
                 stacks[index] = built.builder.stack(entries[index])
-            notes += [f"{asked.entry.label}: {remark}" for remark in remarks]
+            notes += [f"{given.entry.label}: {remark}" for remark in remarks]
     if is_tuned(config.shared):  # every stack now has an initialiser of its own
         config = replace(config, shared=replace(config.shared, init="orthogonal"))
     return replace(built, config=replace(config, entries=tuple(entries)), stacks=stacks, notes=tuple(notes))

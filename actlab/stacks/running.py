@@ -19,7 +19,7 @@ from actlab.network.steps.linear import Linear
 from actlab.records.stacks import StackResult
 from actlab.results.assessment import describe_widths, tabulate
 from actlab.simulation.blas import one_blas_thread
-from actlab.simulation.ensemble import simulate_beside
+from actlab.simulation.ensemble import simulate_and_predict
 from actlab.simulation.resources import Resources
 from actlab.simulation.tasks import Request, pooled_seeds
 from actlab.stacks.preparation import Prepared, request_of
@@ -74,15 +74,15 @@ def run_stacks(
     request = request_of(config, histograms)
     with one_blas_thread():
         predict = meanfield.predict if theory else None
-        measurements, predictions = simulate_beside(
+        measurements, predictions = simulate_and_predict(
             predict, ready.stacks, request, resources.workers, resources.progress
         )
-        for entry, stack, asked, measurement, predicted in zip_longest(
-            config.entries, ready.stacks, ready.asked, measurements, predictions
+        for entry, stack, given, measurement, predicted in zip_longest(
+            config.entries, ready.stacks, ready.given, measurements, predictions
         ):
             description = _describe(config.keys_of(entry), stack, request)
             result = tabulate(
-                stack.label, measurement, judge(measurement, partial(next_step, asked)), predicted, description
+                stack.label, measurement, judge(measurement, partial(next_step, given)), predicted, description
             )
             results.append(replace(result, notes=_notes(stack, result, request)))
     return results

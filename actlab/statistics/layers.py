@@ -151,7 +151,7 @@ def size_statistics(x: Scaled) -> Statistics:
     return {"mean": (mean, _power(x, 1)), "var": (variance, _power(x, 2))}
 
 
-def unbent_statistics(h: Scaled, twins: Scaled | None = None) -> Statistics:
+def statistics_without_activation(h: Scaled, twins: Scaled | None = None) -> Statistics:
     """For a block that has no activation."""
     return output_statistics(h, lambda which: False, twins)
 

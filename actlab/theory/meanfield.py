@@ -110,7 +110,7 @@ def _layer(graph: Graph, h: Signal, average: Average) -> Layer:
             signal, factors = op.predict(average, *[signals[slot] for slot in inputs])
             chis.append(sum((factor * chis[slot] for factor, slot in zip(factors, inputs, strict=True)), ZERO))
         signals.append(signal)
-    return Layer(signals[graph.bend[1]] if graph.bend else None, signals[-1], chis[-1])
+    return Layer(signals[graph.measured_activation[1]] if graph.measured_activation else None, signals[-1], chis[-1])
 
 
 def _has_settled(before: Signal, after: Signal) -> bool:

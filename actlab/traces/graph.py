@@ -59,11 +59,11 @@ class Node:
     is_continuous: bool
     has_gradient_path: bool
     weight_depth: int = 0  # along the longest path from the inputs
-    bend_depth: int = 0
+    nonlinear_depth: int = 0
     consumers: list[Node] = field(default_factory=list)
     # For a step of an elementwise function: where it began, whether it is curved by now, and how to redo it.
     source: Node | None = None
-    bends: bool = False
+    is_nonlinear: bool = False
     is_named_activation: bool = False
     step: Callable[..., Any] | None = None  # a reshape or a slice has one too
     arguments: tuple[Node, ...] = ()  # what an elementwise step is given

@@ -33,9 +33,11 @@ class Join:
 def join_at(node: Node) -> Join | None:
     if node.role is not Role.SUM or len({each.shape for each in node.parents}) != 1 or len(node.parents) != 2:
         return None
-    skip, branch = sorted(node.parents, key=lambda each: (each.weight_depth, each.bend_depth))
+    skip, branch = sorted(node.parents, key=lambda each: (each.weight_depth, each.nonlinear_depth))
     fork = fork_of(skip, branch)
-    is_residual = fork is not None and skip.bend_depth == fork.bend_depth and skip.weight_depth < branch.weight_depth
+    is_residual = (
+        fork is not None and skip.nonlinear_depth == fork.nonlinear_depth and skip.weight_depth < branch.weight_depth
+    )
     return Join(node, fork, skip, branch) if fork and is_residual else None
 
 
@@ -60,14 +62,16 @@ def main_parent(node: Node, through_gates: bool = True) -> Node:
         return max(node.parents, key=lambda each: (each.weight_depth, each.index))
 
     def importance(each: Node) -> tuple[bool, int, int, int]:
-        bends = each.bend_depth if through_gates else -each.bend_depth
-        return before_moves(each).role is not Role.SOFTMAX, prod(each.shape), each.weight_depth, bends
+        nonlinearities = each.nonlinear_depth if through_gates else -each.nonlinear_depth
+        return before_moves(each).role is not Role.SOFTMAX, prod(each.shape), each.weight_depth, nonlinearities
 
     return max(node.parents, key=importance)
 
 
 def _is_candidate(node: Node, joins: dict[Node, Join]) -> bool:
-    is_kind = node in joins or node.bends or node.role in (Role.NORM, Role.PRODUCT, Role.RECURRENT, Role.ATTENTION)
+    is_kind = (
+        node in joins or node.is_nonlinear or node.role in (Role.NORM, Role.PRODUCT, Role.RECURRENT, Role.ATTENTION)
+    )
     return is_kind and node.reading is not None
 
 
@@ -123,7 +127,7 @@ class Stream:
         for node in reversed(self.body):
             if node.role is Role.WEIGHT:
                 return node
-            if node.bends or node in self.joins or node.role in (Role.NORM, Role.RECURRENT):
+            if node.is_nonlinear or node in self.joins or node.role in (Role.NORM, Role.RECURRENT):
                 return None
         return None
 
@@ -143,7 +147,7 @@ class Stream:
 
 def _representative(group: Sequence[Node]) -> Node:
     """A norm after an activation isn't the row, since the activation has more to tell."""
-    curved = [node for node in group if node.bends or node.role is Role.PRODUCT]
+    curved = [node for node in group if node.is_nonlinear or node.role is Role.PRODUCT]
     return (curved or group)[-1]
 
 

@@ -46,7 +46,10 @@ def _identical_inputs(measurement: Measurement) -> Iterator[Symptom]:
 
 
 def _can_tell_signal(profile: Profile) -> Array:
-    """For each layer. Under noise, a narrow one leaves the verdict to the wider, and a classifier to what feeds it."""
+    """Return, for each layer, whether its signal can be told from noise.
+
+    With dropout it cannot in a narrow layer, or in a classifier at the end.
+    """
     layout = profile.layout
     values = layout.batch * layout.units
     if not layout.has_noise:

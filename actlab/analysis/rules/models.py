@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from actlab.analysis.rules.rule import Symptom
 from actlab.records.measurement import Measurement, Profile
 from actlab.records.models import ModelFacts, ModelMeasurement
+from actlab.wording import listing, plural
 
 _NAMED = 3
 
@@ -28,7 +29,5 @@ class ModelTest:
 
 
 def some_of(names: Sequence[str], noun: str) -> str:
-    """'a', 'a and b', or '12 parameters (a, b, c, ...)'."""
-    if len(names) <= 2:
-        return " and ".join(names)
-    return f"{len(names):,} {noun}s ({', '.join(names[:_NAMED])}{', ...' if len(names) > _NAMED else ''})"
+    """Return a few names, or many with their count: '12 parameters (a, b, c and 9 more)'."""
+    return listing(names) if len(names) <= 2 else f"{plural(len(names), noun)} ({listing(names, _NAMED)})"
