@@ -26,6 +26,16 @@ _BLOCKS_AT_ONCE = 3 * 2**28  # bytes that the tasks of written blocks take betwe
 _POOLED = 2**18  # values that a histogram pools, from the first seeds
 WORTH_A_PROCESS = 0.4  # seconds of work, for one that must start afresh
 _FREES_THE_INTERPRETER = 2**17  # numbers in one operation
+_MOST_SEEDS, _MOST_STACKS = 256, 32  # in one task
+
+# What a task holds at once.
+_WORKING_LAYERS = 6  # arrays of a layer's size, for each network, in sizing a task
+_WORKING_OUTPUTS = 10  # the same with temporaries, in estimating its memory
+_MATRIX_COPIES = 4  # of a layer's matrices, while they are drawn and used
+_INNER_COPIES = 3  # of the values inside a written block
+_TAPED_ARRAYS = 3  # that a plain layer keeps for the backward pass
+_STATISTICS = 12  # numbers that are measured at each layer
+_CHECKPOINT_OVERHEAD, _TAPE_OVERHEAD = 30, 100  # Python's own objects for one layer, counted as numbers
 
 
 @dataclass(frozen=True)
@@ -129,28 +139,39 @@ def _tape(depth: int, per_layer: int, checkpoint: int, room: int) -> tuple[int, 
     return max(segment, room // per_layer), segment
 
 
-def _cut(group: Group, request: Request, workers: int) -> tuple[list[Task], int]:
-    """The group's tasks, and the bytes that one of them needs."""
-    stacks, step, matrix, seeds, depth = group.stacks, group.step, group.matrix, request.seeds, group.stacks[0].depth
-    together = max(1, min(_STEP // step, _MATRICES // max(matrix, 1), 256))
-    chunks = math.ceil(len(seeds) / together)
-    if chunks > 1 or matrix > 8 * step or len(stacks) < 2 * workers:  # else the stacks are better shared out
-        chunks = min(len(seeds), workers * math.ceil(chunks / workers))
-    together = math.ceil(len(seeds) / chunks)
-    held = (3 * math.isqrt(depth) if request.gradients else 0) + 6 + 2 * len(request.at_layers)
-    sharing = max(1, min(_GROUP // (together * (step * held + 3 * group.inner + 12 * depth)), 32))
-    groups = min(len(stacks), max(math.ceil(len(stacks) / sharing), workers // chunks))
-    sharing = math.ceil(len(stacks) / groups)
+def _share_out(group: Group, request: Request, workers: int) -> tuple[int, int]:
+    """Return into how many parts the group's seeds are cut, and into how many its stacks."""
+    stacks, seeds, depth = len(group.stacks), len(request.seeds), group.stacks[0].depth
+    most_seeds = max(1, min(_STEP // group.step, _MATRICES // max(group.matrix, 1), _MOST_SEEDS))
+    seed_parts = math.ceil(seeds / most_seeds)
+    if seed_parts > 1 or group.matrix > 8 * group.step or stacks < 2 * workers:  # else the stacks are better shared out
+        seed_parts = min(seeds, workers * math.ceil(seed_parts / workers))
 
-    output = step * max(stacks[0].fans) // stacks[0].widest
-    checkpoint = sharing * (together * output + 30)
-    per_layer = together * (matrix or step) + sharing * (together * max(3 * step, group.inner) + 100)
-    numbers = 10 * checkpoint + together * (4 * matrix + 3 * sharing * group.inner)
-    kept = segment = depth
+    checkpoints = 3 * math.isqrt(depth) if request.gradients else 0
+    layers_held = checkpoints + _WORKING_LAYERS + 2 * len(request.at_layers)  # a shown layer's output and gradient
+    per_network = group.step * layers_held + _INNER_COPIES * group.inner + _STATISTICS * depth
+    most_stacks = max(1, min(_GROUP // (math.ceil(seeds / seed_parts) * per_network), _MOST_STACKS))
+    return seed_parts, min(stacks, max(math.ceil(stacks / most_stacks), workers // seed_parts))
+
+
+def _cut(group: Group, request: Request, workers: int) -> tuple[list[Task], int]:
+    """Return the group's tasks, and the bytes that one of them needs. Other sizes here are counts of numbers."""
+    stacks, step, matrix, seeds, depth = group.stacks, group.step, group.matrix, request.seeds, group.stacks[0].depth
+    seed_parts, stack_parts = _share_out(group, request, workers)
+    task_seeds, task_stacks = math.ceil(len(seeds) / seed_parts), math.ceil(len(stacks) / stack_parts)
+
+    output = step * max(stacks[0].fans) // stacks[0].widest  # of one layer of one network
+    checkpoint = task_stacks * (task_seeds * output + _CHECKPOINT_OVERHEAD)
+    taped_weights = task_seeds * (matrix or step)  # implicit weights keep as much as a layer's output
+    taped_values = task_stacks * (task_seeds * max(_TAPED_ARRAYS * step, group.inner) + _TAPE_OVERHEAD)
+    taped_layer = taped_weights + taped_values
+    working = _WORKING_OUTPUTS * checkpoint
+    working += task_seeds * (_MATRIX_COPIES * matrix + _INNER_COPIES * task_stacks * group.inner)
+    kept, segment, tape = depth, depth, 0
     if request.gradients:
-        is_dear = _layer_seconds(group, request, together, sharing) > _SECONDS_TO_KEEP * per_layer
-        kept, segment = _tape(depth, per_layer, checkpoint, _LONG_TAPES // max(workers, 2) if is_dear else 0)
-        numbers += kept * per_layer + (depth - kept) // segment * checkpoint
+        is_dear = _layer_seconds(group, request, task_seeds, task_stacks) > _SECONDS_TO_KEEP * taped_layer
+        kept, segment = _tape(depth, taped_layer, checkpoint, _LONG_TAPES // max(workers, 2) if is_dear else 0)
+        tape = kept * taped_layer + (depth - kept) // segment * checkpoint
     shown, pooled = frozenset(request.at_layers), pooled_seeds(stacks[0], request)
     whole = Task(
         tuple(stacks),
@@ -166,10 +187,11 @@ def _cut(group: Group, request: Request, workers: int) -> tuple[list[Task], int]
     )
     tasks = [
         replace(whole, stacks=tuple(part), seeds=chunk)
-        for part in split(stacks, groups)
-        for chunk in split(seeds, chunks)
+        for part in split(stacks, stack_parts)
+        for chunk in split(seeds, seed_parts)
     ]
-    return tasks, 8 * (numbers + sharing * len(pooled) * output * (1 + 2 * len(shown)))
+    samples = task_stacks * len(pooled) * output * (1 + 2 * len(shown))  # for the histograms
+    return tasks, 8 * (working + tape + samples)
 
 
 def room_for(fixed: int, each: int, advice: str, processes: bool = False) -> int:
