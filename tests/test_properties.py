@@ -1,5 +1,6 @@
 """Any input gives a result or names its cause: never another exception, a NumPy warning or a NaN."""
 
+import functools
 import json
 import os
 from decimal import Decimal
@@ -73,14 +74,36 @@ junk = st.recursive(
 )
 
 
+ATTEMPTS = []  # whether each input of the running test was accepted
+
+
 def attempt(function, *args, **keywords):
     try:
-        return function(*args, **keywords)
+        result = function(*args, **keywords)
     except actlab.ActlabError as error:
         assert str(error)
+        ATTEMPTS.append(False)
         return None
+    ATTEMPTS.append(True)
+    return result
 
 
+def accepts(least):
+    """Make a property test fail unless this share of its inputs is accepted, since a refusal proves nothing."""
+
+    def decorate(test):
+        @functools.wraps(test)
+        def counted(**fixtures):
+            ATTEMPTS.clear()
+            test(**fixtures)
+            assert sum(ATTEMPTS) >= least * len(ATTEMPTS) > 0
+
+        return counted
+
+    return decorate
+
+
+@accepts(0.2)
 @settings(max_examples=EXAMPLES)
 @given(configs)
 @example({"activations": ["sqrt(where(x, 0, x))", "x * 1e200"], "depth": 1, "width": 1, "seeds": 1})
@@ -94,6 +117,7 @@ def test_any_config(config):
         show_result(Screen(quiet=True), result)
 
 
+@accepts(0.15)
 @settings(max_examples=EXAMPLES // 6)
 @given(configs, st.sampled_from(["run", "train", "sweep", "tune"]))
 def test_any_experiment_can_be_shown_saved_and_loaded(tmp_path_factory, config, kind):
@@ -112,6 +136,7 @@ def test_any_experiment_can_be_shown_saved_and_loaded(tmp_path_factory, config, 
         assert actlab.load(saved).layers == result.layers
 
 
+@accepts(0.2)
 @settings(max_examples=EXAMPLES // 3)
 @given(configs)
 def test_any_config_passes_its_own_baseline(tmp_path_factory, config):
@@ -120,6 +145,7 @@ def test_any_config_passes_its_own_baseline(tmp_path_factory, config):
         assert actlab.check(config, baselines=folder)
 
 
+@accepts(0.02)
 @settings(max_examples=EXAMPLES)
 @given(
     st.dictionaries(
@@ -133,6 +159,7 @@ def test_any_values_for_keys(keys):
         assert load_config(config.to_dict()).to_dict() == config.to_dict()
 
 
+@accepts(0.1)
 @settings(max_examples=EXAMPLES)
 @given(
     st.lists(st.sampled_from([*"[]{}:,-&*!|>'\"#?%\n\t ()", "a", "<<", ": ", "\n  ", "&a ", "*a", "\\U"])).map("".join)
@@ -142,6 +169,7 @@ def test_any_yaml(source):
     assert isinstance(attempt(parse_yaml, source), dict | list | str | None)
 
 
+@accepts(0.1)
 @settings(max_examples=EXAMPLES)
 @given(
     formulas
@@ -156,6 +184,7 @@ def test_any_formula_is_refused_or_round_trips(text):
             assert activation.slope(x).shape == x.shape
 
 
+@accepts(0.2)
 @settings(max_examples=EXAMPLES // 3)
 @given(formulas)
 def test_any_formula_can_be_shown(text):
@@ -186,12 +215,14 @@ def test_any_clean_table_reads_back_exactly(csv_path, table, separator, newline,
     assert load_dataset(str(csv_path), None, labelled=False).features.tolist() == table
 
 
+@accepts(0.1)
 @settings(max_examples=EXAMPLES)
 @given(
+    st.sampled_from(["", "a,label\n1,0\n2.5,1\n", "1;2\n3;4\n"]),
     st.lists(st.sampled_from([*',;"\n\n\t .#', "1", "2.5", "a", "label", "nan", "1,5", "\0", "é"])).map("".join),
     st.sampled_from([None, "a", "0"]),
 )
-def test_any_csv(csv_path, content, target):
-    csv_path.write_bytes(content.encode())
+def test_any_csv(csv_path, start, rest, target):
+    csv_path.write_bytes((start + rest).encode())
     if data := attempt(load_dataset, str(csv_path), target, labelled=False):
         assert np.isfinite(data.features).all()
