@@ -6,6 +6,7 @@ python benchmarks/repairs.py [failing | trained | others | peers]
 import contextlib
 import io
 import sys
+from collections import Counter
 from functools import partial
 from pathlib import Path
 
@@ -45,7 +46,8 @@ def with_anyinit(model, x):
     return True
 
 
-def trains(row, method):
+def outcome(row, method):
+    """Only a model that was edited is trained again, so the others are counted apart."""
     model = build(row)
     try:
         with contextlib.redirect_stdout(io.StringIO()):
@@ -53,19 +55,18 @@ def trains(row, method):
     except Exception:
         if method is with_fix:
             raise
-        return False
-    return sgd_accuracy(model) >= TRAINS if changed else row["trains"] == "true"
+        return "raised an error"
+    if not changed:
+        return "not edited"
+    return "edited, and trains" if sgd_accuracy(model) >= TRAINS else "edited, and fails"
 
 
 def score(label, methods, tables=TABLES):
     for table in tables:
         rows = [row for row in read_csv(DATA / table) if row["trains"] == label]
         for method in methods:
-            left = [row["seed"] for row in rows if not trains(row, method)]
-            print(
-                f"{table}, trains={label}, {method.__name__}: {len(rows) - len(left)} of {len(rows)} train; not {left}",
-                flush=True,
-            )
+            counts = Counter(outcome(row, method) for row in rows)
+            print(f"{table}, trains={label}, {method.__name__}, of {len(rows)}: {dict(counts)}", flush=True)
 
 
 def enlarged(network, channels):

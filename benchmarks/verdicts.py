@@ -17,8 +17,7 @@ from trained import STACK_TABLES, judge_stacks, rows_of, score
 
 fitted = "--fitted" in sys.argv
 for table in STACK_TABLES:
-    for name, rows in rows_of(table, fitted).items():
-        print(f"{name}: {score(rows, judge_stacks(rows), 'accuracy', good=0.85)}")
-x = mnist()[0][:32]
-for name, rows in rows_of("models", fitted).items():
-    print(f"{name}: {score(rows, [actlab.probe(build(row), x) for row in rows], 'sgd', good=0.8)}")
+    rows = rows_of(table, fitted)
+    print(f"{table}: {score(rows, judge_stacks(rows), 'accuracy', good=0.85)}")
+rows, x = rows_of("models", fitted), mnist()[0][:32]
+print(f"models: {score(rows, [actlab.probe(build(row), x) for row in rows], 'sgd', good=0.8)}")

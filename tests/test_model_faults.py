@@ -96,6 +96,6 @@ def test_a_left_padded_llama_with_eager_attention_has_no_nan(dtype):
 
 def test_the_verdict_predicts_training_on_models_that_had_no_say():
     pytest.importorskip("mlxtend")
-    rows, x = [row for part in rows_of("models").values() for row in part], family.mnist()[0][:32]
+    rows, x = rows_of("models"), family.mnist()[0][:32]
     found = score(rows, [actlab.probe(family.build(row), x) for row in rows], "sgd", good=0.8)
-    assert share(found.right) >= 0.93 and share(found.missed) <= 0.05 and share(found.alarmed) <= 0.1
+    assert share(found.right) >= 0.95 and share(found.missed) <= 0.05 and share(found.alarmed) <= 0.07

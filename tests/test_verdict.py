@@ -9,11 +9,11 @@ from trained import judge_stacks, rows_of, score, share
 import actlab
 
 
-@pytest.mark.parametrize(("table", "least"), [("deep_stacks", 0.88), ("trainability", 0.93)])
+@pytest.mark.parametrize(("table", "least"), [("deep_stacks", 0.95), ("trainability", 0.95)])
 def test_the_verdict_predicts_training_on_stacks_that_had_no_say(table, least):
-    rows = [row for part in rows_of(table).values() for row in part]
+    rows = rows_of(table)
     found = score(rows, judge_stacks(rows), "accuracy", good=0.85)
-    assert share(found.right) >= least and share(found.missed) <= 0.05 and share(found.alarmed) <= 0.15
+    assert share(found.right) >= least and share(found.missed) <= 0.02 and share(found.alarmed) <= 0.15
 
 
 @pytest.mark.parametrize(
