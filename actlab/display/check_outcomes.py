@@ -60,7 +60,7 @@ def details(check: ConfigCheck) -> Iterator[tuple[int, str]]:
     for change in check.changes:
         if not change.is_finding:
             by_stack.setdefault(change.stack, []).append(change)
-    yield from ((0, f"new fault: {each.kind} at {each.site}. {each.evidence}") for each in check.faults)
+    yield from ((0, f"new fault: {each.kind} at {site_text(each.site)}. {each.evidence}") for each in check.faults)
     yield from ((0, f"{each.stack}: {each.summary}") for each in check.changes if each.is_finding)
     stacks, more = _capped(list(by_stack.values()))
     for changes in stacks:

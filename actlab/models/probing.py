@@ -142,11 +142,16 @@ def _fingerprint(stack: StackResult, examination: Examination) -> str:
 
 
 def judged_result(
-    examinations: Sequence[Examination], request: ModelRequest, ask: Callable[[Pass], Learning] = what_has_learned
+    examinations: Sequence[Examination],
+    request: ModelRequest,
+    inquire: Callable[[Pass, ProbeResult], Learning] | None = None,
 ) -> ProbeResult:
     """Return the result, allowing for what the model has learned. That is asked only where it has findings."""
     result = probe_result(examinations, request)
-    if not result.findings or (learning := ask(examinations[0].judged.run)) == Learning():
+    if not result.findings:
+        return result
+    run = examinations[0].judged.run
+    if (learning := inquire(run, result) if inquire else what_has_learned(run)) == Learning():
         return result
     for examination in examinations:
         examination.allow_for(learning)

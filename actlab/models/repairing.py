@@ -67,8 +67,8 @@ class RepairSearch:
         self.objection: str | None = None  # why edits that would clear a finding aren't offered
         self.before = self._latest = self._attempt(None)
 
-    def _what_has_learned(self, run: Pass) -> Learning:
-        inquiry = Inquiry(partial(fits_its_labels, self._subject, run), self._loaded)
+    def _what_has_learned(self, run: Pass, result: ProbeResult) -> Learning:
+        inquiry = Inquiry(result.healthy is False, partial(fits_its_labels, self._subject, run), self._loaded)
         found = what_has_learned(run, inquiry)
         return replace(
             found,

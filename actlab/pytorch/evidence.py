@@ -11,7 +11,7 @@ import torch
 
 from actlab.pytorch.layouts import part_of, units_first
 from actlab.pytorch.passes import Pass
-from actlab.pytorch.readings import as_array
+from actlab.pytorch.readings import as_array, moments
 from actlab.scaled import Array
 from actlab.statistics.alignment import Alignment, edge_width, has_low_rank, shared_directions, unevenness
 from actlab.traces import functions
@@ -112,12 +112,24 @@ class Weights:
         return float(np.median(np.linalg.norm(np.nan_to_num(self._sample).astype(float), axis=1)))
 
     @property
+    def rms(self) -> float:
+        """The typical size of one weight."""
+        return self.gain / math.sqrt(self.matrix[0].numel())
+
+    @property
     def has_a_usual_bias(self) -> bool:
-        """Whether it has none, or a constant, or one within PyTorch's own bound."""
+        """Whether it has none, or a constant, or one that PyTorch's own uniform draw could give."""
         if self.bias is None or self.has_constant_bias:
             return True
         fan_in = self.node.axes.features if self.node.role is Role.RECURRENT else self.matrix[0].numel()
-        return float(self.bias.detach().abs().max()) <= 1.01 * max(fan_in, 1) ** -0.5
+        sizes = np.abs(as_array(self.bias)) * math.sqrt(max(fan_in, 1))
+        fills_the_bound = sizes.size < _LEAST_UNITS // 2 or sizes.max() > 0.5
+        return bool(sizes.max() <= 1.01 and fills_the_bound)
+
+    @property
+    def has_a_bias_of_its_size(self) -> bool:
+        """Whether the bias could have been drawn as the weights were."""
+        return self.bias is not None and self.rms / 2 < moments(self.bias).rms < 2 * self.rms
 
     @property
     def has_constant_bias(self) -> bool:

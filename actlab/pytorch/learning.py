@@ -9,6 +9,7 @@ import math
 import statistics
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,6 +41,7 @@ _WEIGHTS = (Role.WEIGHT, Role.RECURRENT, Role.EMBEDDING)
 class Inquiry:
     """Evidence that takes more work than one pass, and that is worth it before an edit."""
 
+    has_a_fault: bool
     fits_its_labels: Callable[[], bool]
     loaded: Callable[[], frozenset[str] | None]  # the parameters that a builder, if any, gives alike whatever it draws
 
@@ -65,19 +67,31 @@ def _departure(layers: Sequence[Weights]) -> float:
     return max(either_way, _pooled_score(layers), _pooled_score(layers[-1:]))
 
 
-def _is_too_large(layer: Weights, usual_gain: float) -> bool:
-    return layer.gain > _UNLIKE * max(usual_gain, 1)
+class _Sizes(NamedTuple):
+    """The typical size of a model's weights, by each of the two measures that an initialiser may hold constant."""
+
+    gain: float
+    rms: float
 
 
-def _is_as_drawn(layer: Weights, usual_gain: float) -> bool:
+def _usual_sizes(layers: Sequence[Weights]) -> _Sizes:
+    hidden = layers[:-1] or layers
+    return _Sizes(statistics.median(each.gain for each in hidden), statistics.median(each.rms for each in hidden))
+
+
+def _is_too_large(layer: Weights, usual: _Sizes, factor: float = _UNLIKE) -> bool:
+    return layer.gain > factor * max(usual.gain, 1) and layer.rms > 2 * usual.rms
+
+
+def _is_as_drawn(layer: Weights, usual: _Sizes) -> bool:
     """Return whether a layer bears a mark that training would have removed."""
     if max(_own_score(layer), abs(layer.scores.mean)) > _SURE:
         return False
     is_sharp = layer.matrix.numel() >= _SHARP_EDGE_SIZE and layer.edge_width < _SHARP_EDGE
     # A head can also grow to reach its targets, and with one output it has too few weights to show that.
     is_unaligned = len(layer.matrix) > 1 and max(layer.scores.signal, layer.scores.mean) < _DOUBTFUL
-    is_far_off = not min(usual_gain, 1) / _FAR_OFF < layer.gain < max(usual_gain, 1) * _FAR_OFF
-    is_unlike = is_far_off or (is_unaligned and _is_too_large(layer, usual_gain))
+    is_far_off = layer.gain < min(usual.gain, 1) / _FAR_OFF or _is_too_large(layer, usual, _FAR_OFF)
+    is_unlike = is_far_off or (is_unaligned and _is_too_large(layer, usual))
     return layer.has_constant_bias or is_sharp or is_unlike or not layer.matrix.std() > 0
 
 
@@ -104,11 +118,11 @@ def _sign_of_training(run: Pass, layers: Sequence[Weights]) -> str | None:
     return None
 
 
-def _before_new_end(run: Pass, layers: list[Weights], usual_gain: float) -> list[Weights]:
+def _before_new_end(run: Pass, layers: list[Weights], usual: _Sizes) -> list[Weights]:
     """Return the layers without their new end: any that are as drawn, with later ones that show no training."""
     end = len(layers)
     for place in reversed(range(len(layers))):
-        if _is_as_drawn(layers[place], usual_gain):
+        if _is_as_drawn(layers[place], usual):
             if _sign_of_training(run, layers[place + 1 : end]):
                 break
             end = place
@@ -187,6 +201,9 @@ def _doubt_on_inquiry(run: Pass, unsure: list[Weights], inquiry: Inquiry) -> tup
     is_tiny = sum(each.numel() for each in run.parameters.values()) < _TINY
     if is_tiny and not all(each.has_a_usual_bias for each in unsure):
         return "they are too few to test, and their biases aren't as initialisers leave them", unsure
+    odd = sum(not (each.has_a_usual_bias or each.has_a_bias_of_its_size) for each in unsure)
+    if 2 * odd >= len(unsure) and not inquiry.has_a_fault:  # it trains as it is, so a doubt costs little
+        return "their biases aren't as initialisers leave them", unsure
     return None, []
 
 
@@ -204,12 +221,12 @@ def what_has_learned(run: Pass, inquiry: Inquiry | None = None) -> Learning:
     layers = weights_in(run)
     if not layers or (not inquiry and _looks_fresh(run, layers)):
         return Learning()
-    usual_gain = statistics.median(each.gain for each in layers[:-1] or layers)
+    usual = _usual_sizes(layers)
     trained = [each for each in layers if _own_score(each) > _SURE]
     if all(each.inputs is not None for each in trained) and not _meets_the_signal(layers):
         trained = []  # rows that are alike, but that owe nothing to the signal, may have been drawn so
     settled = _feeding(trained)
-    unsure = _before_new_end(run, [each for each in layers if each.node not in settled], usual_gain)
+    unsure = _before_new_end(run, [each for each in layers if each.node not in settled], usual)
     if unsure and _has_learned_too(run, unsure, trained):
         settled, unsure = settled | _feeding(unsure), []
     reason = _doubt(run, unsure, trained) if unsure else None
@@ -224,7 +241,7 @@ def what_has_learned(run: Pass, inquiry: Inquiry | None = None) -> Learning:
 
     # A new layer that feeds trained ones is judged as new. It may be edited only if it ends a branch, to silence it.
     unaligned = [each for each in layers if _own_score(each) < _DOUBTFUL]
-    large = [each for each in unaligned if _is_too_large(each, usual_gain)]
+    large = [each for each in unaligned if _is_too_large(each, usual)]
     inserted = large + [each for each in unaligned if _is_new_on_the_trunk(run, each)]
     loud = [each.node for each in large if ends_a_branch(each.node)]
     kept = run.parameters.keys() - (_parameters_of(new_part(protected)) - _parameters_of(protected))
