@@ -135,3 +135,11 @@ def test_a_failed_assertion_shows_the_findings(here):
     Path("test_net.py").write_text("import actlab, net\ndef test(): assert actlab.probe(*net.build()).healthy")
     said = subprocess.run([sys.executable, "-m", "pytest", "-q"], capture_output=True, text=True).stdout
     assert "not healthy: large_output at module 6. The logits are far too large" in said
+
+
+def test_a_builder_that_draws_from_a_generator_of_its_module_is_held_tightly(here):
+    write(last="nn.init.normal_(model[2].weight, std=0.06, generator=GENERATOR)")
+    Path("net.py").write_text(Path("net.py").read_text() + "GENERATOR = torch.Generator().manual_seed(0)")
+    assert actlab.check("net.py:build", update=True) and actlab.check("net.py:build")
+    sites = json.loads(Path("results/baselines/net-build.json").read_text())["stacks"]["sites"]
+    assert max(row[2] for row in sites) < 1e-3

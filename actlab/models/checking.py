@@ -19,7 +19,7 @@ from actlab.models.requests import ModelRequest
 from actlab.pytorch import fingerprints
 from actlab.pytorch.examination import Examination
 from actlab.pytorch.learning import what_has_learned
-from actlab.pytorch.passes import Pass, Setup, run_pass
+from actlab.pytorch.passes import Setup, run_pass
 from actlab.pytorch.redraws import resampled
 from actlab.records.baselines import PARAMETERS, SITES, Baseline, ConfigCheck, SiteColumns, Snapshot, StackBaseline
 from actlab.records.findings import FAULT
@@ -37,10 +37,11 @@ def _over_seeds(examinations: Sequence[Examination]) -> Snapshot:
     return replace(snapshots[0], tables=tables)
 
 
-def _hold(request: ModelRequest, examinations: Sequence[Examination], now: Snapshot) -> dict[str, StackBaseline]:
+def _hold(examinations: Sequence[Examination], now: Snapshot) -> dict[str, StackBaseline]:
     """Find how reproducible each number is, by running again with rounding errors added to the parameters."""
     nudged: list[list[SiteColumns]] = [[] for _ in range(_NUDGES)]
-    for subject, examination in zip(request.subjects(), examinations, strict=True):
+    for examination in examinations:
+        subject = examination.subject
         for nudge, runs in enumerate(nudged):
             setup = replace(examination.shown.run.setup, values=fingerprints.nudged_values(subject.model, nudge))
             runs.append(fingerprints.site_columns(run_pass(subject, setup)))
@@ -50,10 +51,11 @@ def _hold(request: ModelRequest, examinations: Sequence[Examination], now: Snaps
     }
 
 
-def _redrawn(request: ModelRequest, run: Pass, differing: frozenset[str]) -> Iterator[Snapshot]:
+def _redrawn(request: ModelRequest, examination: Examination, differing: frozenset[str]) -> Iterator[Snapshot]:
     """Yield the model under other draws. With no function to make them, what differs is drawn from its own values."""
+    run = examination.shown.run
     setup = Setup(run.setup.gradients, dtype=run.setup.dtype)
-    made = None if request.has_builder else next(request.subjects())
+    made = None if request.has_builder else examination.subject
     if made:
         differing -= what_has_learned(run).kept
     for seed in range(request.keys.seed + 1, request.keys.seed + 1 + _REDRAWS):
@@ -62,13 +64,13 @@ def _redrawn(request: ModelRequest, run: Pass, differing: frozenset[str]) -> Ite
         yield fingerprints.snapshot(run_pass(subject, replace(setup, values=values)))
 
 
-def _population(request: ModelRequest, run: Pass, old: Baseline, now: Snapshot) -> list[Snapshot]:
+def _population(request: ModelRequest, examination: Examination, old: Baseline, now: Snapshot) -> list[Snapshot]:
     """Return the model under many draws, if the baseline holds other draws of this same model, and else nothing."""
     if not (differing := other_draws(old.draws, now.draws)):
         return []
     population = []
     with request.blame():
-        for snapshot in _redrawn(request, run, differing):
+        for snapshot in _redrawn(request, examination, differing):
             population.append(snapshot)
             if len(population) == 1 and not other_draws(now.draws, snapshot.draws):  # nothing in it is drawn
                 return []
@@ -93,7 +95,7 @@ def check_model(
     if path is None:
         return outcome, None
     if old:
-        population = [] if update else _population(request, examinations[0].shown.run, old, now)
+        population = [] if update else _population(request, examinations[0], old, now)
         moved = changes_beyond_spread(old, now, population) if population else site_changes(old.stacks, now.tables)
         others = [each for each in result.findings if each not in faults]
         changes = (*finding_changes(old.findings, others, at_any_site=bool(population)), *moved)
@@ -106,5 +108,5 @@ def check_model(
     if not update:
         return replace(outcome, missing=True), None
     with request.blame():
-        held = _hold(request, examinations, now)
+        held = _hold(examinations, now)
     return outcome, Baseline(result.config, versions(), held, findings, draws=now.draws, structure=now.structure)

@@ -56,6 +56,7 @@ def _without_frozen_start(profile: Profile, run: Pass, stream: Stream) -> Profil
 class Examination:
     """`shown` is the model as it stands. `judged` is the same, or the model as it will be once training starts."""
 
+    subject: Subject
     shown: Measurer
     judged: Measurer
     stepped: Pass
@@ -152,4 +153,4 @@ def examine(subject: Subject, setup: Setup) -> Examination:
     shown = _measurer(subject, passes.shown)
     judged = _measurer(subject, passes.at_start) if passes.at_start else shown
     stepped = passes.stepped or passes.judged
-    return Examination(shown, judged, stepped, list(passes.notes), passes.judged.setup.training)
+    return Examination(subject, shown, judged, stepped, list(passes.notes), passes.judged.setup.training)
