@@ -89,7 +89,7 @@ def test_other_loaded_weights_are_not_other_draws(here):
 def test_a_fault_must_be_accepted_by_its_kind(cli):
     write(last="model[6].weight.data *= 1e4; model.spare = nn.Parameter(torch.ones(2))")
     said = cli("check", "net.py:build", "--update", code=1).stdout
-    assert said.startswith("FAIL") and "large_output at 6" in said and not Path("results").exists()
+    assert said.startswith("FAIL") and "large_output at module 6" in said and not Path("results").exists()
     accepted = cli(*shlex.split(said.partition("To accept: actlab ")[2])).stdout
     assert "large_output (fault)" in accepted and "unused_parameters" in accepted
     assert actlab.check("net.py:build") and actlab.check("net.py:build", update=True)
