@@ -2,7 +2,7 @@
 
     python benchmarks/trained_models.py [small | fresh | pretrained] [--seeds FIRST LAST]
 
-The thresholds were set on seeds under 1,000. It needs mlxtend, transformers, timm and Pillow.
+The thresholds were set on seeds under 2,000. It needs mlxtend, transformers, timm and Pillow.
 """
 
 import argparse
@@ -92,7 +92,7 @@ def from_the_hub(seeds):
 PARTS = {"small": small, "fresh": fresh, "pretrained": from_the_hub}
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*")
-parser.add_argument("--seeds", type=int, nargs=2, default=(1000, 1300))
+parser.add_argument("--seeds", type=int, nargs=2, default=(3000, 3200))
 arguments = parser.parse_args()
 torch.set_num_threads(1)
 torch.set_flush_denormal(True)

@@ -2,7 +2,7 @@
 
 Trained weights pass more of the signal than shuffled ones would, which shows that they have learned. Fainter signs
 show only that they may have. Either way they are kept, with all that feeds them, since they depend on it. The
-thresholds were set on the networks of tests/trained_family.py with seeds under 1,000.
+thresholds were set on the networks of tests/trained_family.py with seeds under 2,000.
 """
 
 import math
