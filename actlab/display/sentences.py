@@ -209,10 +209,11 @@ def edit_summary(edits: Sequence[Edit]) -> list[str]:
     groups: dict[str, dict[str, list[str]]] = {}
     for edit in edits:
         groups.setdefault(edit.reason, {}).setdefault(edit.change, []).extend(edit.tensors)
-    return [
-        " ".join([*(f"{listing(list(dict.fromkeys(names)))}: {change}." for change, names in changes.items()), reason])
-        for reason, changes in groups.items()
-    ]
+    paragraphs = []
+    for reason, changes in groups.items():
+        listed = "; ".join(f"{listing(list(dict.fromkeys(names)))}: {change}" for change, names in changes.items())
+        paragraphs.append(f"{listed}. {reason}")
+    return paragraphs
 
 
 def conclusions(record: Record) -> list[str]:
