@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
+_SCALARS = frozenset({type(None), bool, int, float, str, slice})  # most arguments, which needn't be looked into
+
 
 def _is_dataclass(value: Any) -> bool:
     return dataclasses.is_dataclass(value) and not isinstance(value, type)
@@ -26,7 +28,8 @@ def tensors_in(value: Any) -> Iterator[Any]:
         yield value
     elif isinstance(value, list | tuple | Mapping):
         for item in value.values() if isinstance(value, Mapping) else value:
-            yield from tensors_in(item)
+            if type(item) not in _SCALARS:
+                yield from tensors_in(item)
     elif _is_dataclass(value):
         for field in dataclasses.fields(value):
             yield from tensors_in(getattr(value, field.name, None))

@@ -1,6 +1,5 @@
 """Letting a model's copy read the original's memory, and giving it memory of its own once it writes."""
 
-from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
@@ -41,11 +40,6 @@ def _written_arguments(operator: Any) -> list[tuple[int, str]]:
 
 def _changes_only_a_view(operator: Any) -> bool:
     return torch.Tag.inplace_view in getattr(operator, "tags", ())
-
-
-def _written_tensors(operator: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Iterator[Any]:
-    for position, name in _written_arguments(operator):
-        yield from tensors_in(args[position] if position < len(args) else keywords.get(name))
 
 
 class SharedMemory(OperatorMode):
@@ -91,8 +85,9 @@ class SharedMemory(OperatorMode):
         return view.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
 
     def run(self, operator: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        for tensor in _written_tensors(operator, args, keywords):
-            self.writable(tensor)
+        for position, name in _written_arguments(operator):
+            for tensor in tensors_in(args[position] if position < len(args) else keywords.get(name)):
+                self.writable(tensor)
         if self._copies and not _changes_only_a_view(operator):
             args, keywords = map_tensors((args, keywords), self._current)
         return operator(*args, **keywords)
