@@ -117,9 +117,7 @@ def _code_file(text: str | None, folder: Path | None) -> Path | None:
     """Return the file that the code goes to, or None for standard output."""
     if text is None or text == "-" or is_same_file(file := Path(text).expanduser(), 1):
         return None
-    if text.endswith(("/", os.sep)):
-        raise ActlabError(f"can't write {text}: it is a folder. Name a file, such as {file / 'initial.py'}.")
-    check_writable(file)
+    check_writable(file, is_named_as_a_folder=text.endswith(("/", os.sep)))
     if folder and (real := Path(os.path.realpath(folder))).is_relative_to(os.path.realpath(file)):
         raise ActlabError(f"can't write {file}: --out makes a folder there")
     if folder and Path(os.path.realpath(file)).parent == real and file.suffix in _RESULT_SUFFIXES:

@@ -18,6 +18,7 @@ from actlab.traces import functions
 from actlab.traces.functions import Role
 from actlab.traces.graph import Node
 
+WITH_A_MATRIX = (Role.WEIGHT, Role.RECURRENT, Role.EMBEDDING)
 _UNITS, _LEAST_UNITS, _NUMBERS = 128, 16, 2**16  # the size of a matrix's sample
 _NOTABLE = 2  # a score under this is chance, whether or not the weights follow a pattern
 _LEAST_RANK = 3.5  # a trained matrix may have one direction that outweighs all others
@@ -169,7 +170,7 @@ def weights_in(run: Pass) -> list[Weights]:
     """Return the matrices in the order of their use. One that comes again, or as a copy, is no new evidence."""
     found, uses, beginnings = [], set(), set()
     for node in run.nodes:
-        if node.role not in (Role.WEIGHT, Role.RECURRENT, Role.EMBEDDING) or node.operands in uses:
+        if node.role not in WITH_A_MATRIX or node.operands in uses:
             continue
         uses.add(node.operands)
         bias = next((run.parameters[name] for name in node.parameters("bias")), None)

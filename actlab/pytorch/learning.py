@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from actlab.pytorch.evidence import Weights, bias_edge_width, is_matrix, weights_in
+from actlab.pytorch.evidence import WITH_A_MATRIX, Weights, bias_edge_width, is_matrix, weights_in
 from actlab.pytorch.parts import ends_a_branch
 from actlab.pytorch.passes import Pass
 from actlab.pytorch.readings import moments
@@ -34,7 +34,6 @@ _UPDATES = 20  # more writes to a parameter than any initialiser makes
 _TINY = 1000  # parameters: in fewer, training may leave every score within chance
 _LOST, _EXPLODED = 1e-4, 1e3  # of the input's share of signal, and times its size
 _SAMPLED_ENDS, _SAMPLED_BETWEEN = 2, 3  # layers
-_WEIGHTS = (Role.WEIGHT, Role.RECURRENT, Role.EMBEDDING)
 
 
 @dataclass(frozen=True)
@@ -262,14 +261,14 @@ def learned_rows(run: Pass, stream: Stream, learned: frozenset[str]) -> tuple[in
     """Return the rows of a trunk whose latest weights have learned. A branch that adds nothing leaves them so."""
 
     def is_new(node: Node) -> bool:
-        names = node.parameters("weight") if node.role in _WEIGHTS else []
+        names = node.parameters("weight") if node.role in WITH_A_MATRIX else []
         return any(name not in learned for name in names)
 
     if not learned:
         return ()
     places, found, has_learned = {node: row for row, node in enumerate(stream.rows)}, [], False
     for node in stream.path:
-        if node.role in _WEIGHTS:
+        if node.role in WITH_A_MATRIX:
             has_learned = not is_new(node)
         elif join := stream.joins.get(node):
             is_silent = join.branch.reading is not None and not join.branch.reading.moments.rms

@@ -21,12 +21,12 @@ def is_same_file(path: Path, other: str | int) -> bool:
         return False
 
 
-def check_writable(path: Path) -> None:
+def check_writable(path: Path, is_named_as_a_folder: bool) -> None:
     """Refuse, before any work, a place that can't take a file."""
     with writing(path):
         real = Path(os.path.realpath(path))
         nearest = next(each for each in (real, *real.parents) if each.exists()) if not path.exists() else path
-        if path.is_dir():
+        if is_named_as_a_folder or path.is_dir():
             raise ActlabError(f"can't write {path}: it is a folder. Name a file, such as {path / 'initial.py'}.")
         if nearest != path and not nearest.is_dir():
             raise ActlabError(f"can't write {path}: {nearest.name} is a file, not a folder")
