@@ -1,6 +1,7 @@
 """Carrying out edits of initial values. It needs only PyTorch, since emitted code holds this very text."""
 
 import functools
+import math
 import zlib
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 
 _PLAIN: dict[str, Any] = {"dtype": torch.float32, "device": "cpu"}  # whatever the defaults, so that draws are the same
 _MOST_FACTORISED, _SCRAMBLES = 1024, 2
+_AT_ONCE = 2**17  # numbers: few enough to stay in the cache
 
 
 def named_parameters(model: Any) -> dict[str, Any]:
@@ -19,25 +21,40 @@ def _normal(shape: Any, seed: int) -> Any:
     return torch.randn(shape, generator=torch.Generator().manual_seed(seed), **_PLAIN)
 
 
-def _scrambled(size: int, seed: int) -> Any:
-    """An orthogonal matrix from Hartley transforms and random signs, for a fraction of a factorisation's cost."""
-    frame = torch.eye(size, **_PLAIN)
-    for signs in _normal((_SCRAMBLES, size), seed):
-        waves = torch.fft.fft(frame * torch.where(signs < 0, -1, 1), norm="ortho")
-        frame = waves.real - waves.imag
-    return frame
+def _scrambled(rows: Any, seed: int, undo: bool = False) -> Any:
+    """Turn each row in place by random signs and Hartley transforms, which cost far less than a dense rotation."""
+    signs = torch.where(_normal((_SCRAMBLES, rows.shape[1]), seed) < 0, -1.0, 1.0).to(rows)
+    for some in rows.split(max(1, _AT_ONCE // rows.shape[1])):
+        for each in signs.flip(0) if undo else signs:
+            waves = torch.fft.fft(some if undo else some.mul_(each), norm="ortho")
+            torch.sub(waves.real, waves.imag, out=some)
+            if undo:
+                some.mul_(each)
+    return rows
+
+
+def _is_scrambled(size: int, kind: str) -> bool:
+    return size > _MOST_FACTORISED and kind != "centred"
 
 
 def _basis(seed: int, size: int, kind: str) -> Any:
-    """Orthonormal columns, the same for one seed: of mean 0 if `centred`, and for half the units if `mirrored`."""
-    size = size // 2 if kind == "mirrored" else size
-    if size > _MOST_FACTORISED and kind != "centred":
-        return _scrambled(size, seed)
+    """Orthonormal columns, the same for one seed, and of mean 0 if `centred`."""
+    if _is_scrambled(size, kind):
+        return _scrambled(torch.eye(size, **_PLAIN), seed)
     noise = _normal((size, size), seed)
     if kind == "centred":
         noise = (noise - noise.mean(0))[:, :-1]
     frame, upper = torch.linalg.qr(noise)
     return frame * upper.diagonal().sign()
+
+
+def _from_basis(onto: Any, seed: int, size: int, kind: str, basis: Any) -> Any:
+    """The matrix that takes the columns of this seed's basis to those of `onto`, as many as both have."""
+    if _is_scrambled(size, kind):
+        return _scrambled(torch.nn.functional.pad(onto, (0, size - onto.shape[1])), seed, undo=True)
+    out_of = basis(seed, size, kind)
+    rank = min(onto.shape[1], out_of.shape[1])
+    return onto[:, :rank] @ out_of[:, :rank].T
 
 
 def _orthogonal(shape: Any, edit: dict[str, Any], basis: Any) -> Any:
@@ -47,22 +64,27 @@ def _orthogonal(shape: Any, edit: dict[str, Any], basis: Any) -> Any:
     input_signs, unit_signs = ((1, -1) if kind == "mirrored" else (1,) for kind in edit["bases"])
     size = edit["size"] / (len(input_signs) * len(unit_signs)) ** 0.5
     for block in target.chunk(edit["groups"]):
-        out_of = basis(edit["seeds"][0], block.shape[1], edit["bases"][0])
-        onto = basis(edit["seeds"][1], block.shape[0], edit["bases"][1])
-        rank = min(onto.shape[1], out_of.shape[1])
-        product = onto[:, :rank] @ out_of[:, :rank].T
-        for units, unit_sign in zip(block.split(max(1, len(onto))), unit_signs, strict=False):
-            for part, input_sign in zip(units.split(max(1, len(out_of)), 1), input_signs, strict=False):
-                part.copy_(product * (size * unit_sign * input_sign))
+        units, inputs = block.shape[0] // len(unit_signs), block.shape[1] // len(input_signs)
+        onto = basis(edit["seeds"][1], units, edit["bases"][1])
+        product = _from_basis(onto, edit["seeds"][0], inputs, edit["bases"][0], basis)
+        for rows, unit_sign in zip(block.split(max(1, units)), unit_signs, strict=False):
+            for part, input_sign in zip(rows.split(max(1, inputs), 1), input_signs, strict=False):
+                torch.mul(product, size * unit_sign * input_sign, out=part)
     return values
+
+
+def _resized(old: Any, size: float) -> Any:
+    """Squares are summed in float64 and the factor goes on in two halves, so that neither leaves the range."""
+    lengths = (torch.linalg.vector_norm(each.double()).item() for each in old.reshape(-1).split(_AT_ONCE))
+    half = (size / (math.hypot(*lengths) / old.numel() ** 0.5 or 1)) ** 0.5
+    return (old * half).mul_(half)
 
 
 def _new_values(old: Any, edit: dict[str, Any], basis: Any) -> Any:
     if edit["action"] == "mend":
         return old.nan_to_num(0, 0, 0)
     if edit["action"] == "resize":
-        old = old.double()  # whose square is in range
-        return old * (edit["size"] / (torch.linalg.vector_norm(old).item() / old.numel() ** 0.5 or 1))
+        return _resized(old, edit["size"])
     if edit["action"] == "normal":
         seed = zlib.crc32(f"{edit['parameter']} {edit.get('rows')}".encode())
         return _normal(old.shape, seed).mul_(edit["size"])
@@ -81,12 +103,15 @@ def edited_values(parameters: dict[str, Any], edits: list[dict[str, Any]]) -> di
     basis = functools.lru_cache(maxsize=2)(_basis)  # one layer's output basis is the next one's input basis
     for edit in edits:
         name = edit["parameter"]
-        if name not in values:
-            exact = torch.float64 if parameters[name].dtype is torch.float64 else torch.float32
-            values[name] = _whole(parameters[name]).to("cpu", exact, copy=True)
-        part = values[name].transpose(0, 1) if edit.get("transposed") else values[name]
-        rows = list(edit["rows"]) if edit.get("rows") else ...
-        part[rows] = _new_values(part[rows], edit, basis).to(part)
+        exact = torch.float64 if parameters[name].dtype is torch.float64 else torch.float32
+        old = values[name] if name in values else _whole(parameters[name]).to("cpu", exact)
+        old = old.transpose(0, 1) if edit.get("transposed") else old
+        if rows := list(edit.get("rows") or ()):
+            new = old.clone()
+            new[rows] = _new_values(old[rows], edit, basis).to(old)
+        else:
+            new = _new_values(old, edit, basis).to(old)
+        values[name] = (new.transpose(0, 1) if edit.get("transposed") else new).contiguous()
         if magnitude := edit.get("magnitude"):  # a weight norm keeps each unit's length apart from its direction
             shape = parameters[magnitude].shape
             values[magnitude] = values[name].double().square().sum_to_size(shape).sqrt()
