@@ -84,6 +84,46 @@ def heads_joined_without_moving_back(broken):
     return classify(Part(forward, heads=heads, net=mlp(48, 32, 2)), torch.randn(64, 8))
 
 
+@miswired("mixed_samples", ":view")
+def second_input_tiled_for_each_step(broken):
+    def forward(self, x, context):
+        context = context.repeat(STEPS, 1) if broken else context.repeat_interleave(STEPS, 0)
+        return self.head(self.net(torch.cat([x.view(-1, 8), context], 1)).view(len(x), STEPS, WIDTH).mean(1))
+
+    model, context = Part(forward, net=mlp(12, 32, WIDTH), head=mlp(WIDTH, 32, 2)), torch.randn(BATCH, 4)
+    return model, (series(), context), lambda logits: F.cross_entropy(logits, (context[:, 0] > 0).long())
+
+
+def sorted_by_length(arrange, loss):
+    def forward(self, x, lengths):
+        lengths, order = lengths.sort(descending=True)
+        packed = nn.utils.rnn.pack_padded_sequence(x[order], lengths, batch_first=True)
+        return arrange(self.head(self.gru(packed)[1][0]), order)
+
+    x, model = series(), Part(forward, gru=nn.GRU(8, WIDTH), head=nn.Linear(WIDTH, 2))
+    return model, (x, 1 + torch.arange(BATCH) % 4), lambda output: loss(output, (x[:, 0, 0] > 0).long())
+
+
+@miswired("mixed_samples", ":getitem")
+def batch_sorted_and_never_put_back(broken):
+    return sorted_by_length(lambda logits, order: logits if broken else logits[order.argsort()], F.cross_entropy)
+
+
+@lookalike
+def labels_sorted_with_the_batch():
+    return sorted_by_length(lambda *both: both, lambda output, y: F.cross_entropy(output[0], y[output[1]]))
+
+
+@lookalike
+def distances_to_prototypes():
+    def forward(self, support, queries):
+        centres = self.net(support).view(5, -1, WIDTH).mean(1)
+        return -(self.net(queries)[:, None] - centres).square().sum(2)
+
+    model, inputs = Part(forward, net=mlp(16, 64, WIDTH)), (torch.randn(25, 16), torch.randn(50, 16))
+    return model, inputs, lambda logits: F.cross_entropy(logits, torch.arange(50) // 10)
+
+
 @lookalike
 def batch_norm_between_transposes():
     def forward(self, x):
@@ -251,6 +291,14 @@ def language_model_without_batch_first(broken):
     return model, text[:, :-1], lambda logits: F.cross_entropy(logits.mT, text[:, 1:])
 
 
+@miswired("label_leak", "gru")
+def one_hot_letters_read_both_ways(broken):
+    parts = {"gru": nn.GRU(WORDS, WIDTH, batch_first=True, bidirectional=broken)}
+    model = Part(lambda self, x: self.head(self.gru(x)[0]), **parts, head=nn.Linear(WIDTH * (1 + broken), WORDS))
+    text = torch.randint(WORDS, (BATCH, STEPS + 1))
+    return model, F.one_hot(text[:, :-1], WORDS).float(), lambda logits: F.cross_entropy(logits.mT, text[:, 1:])
+
+
 @lookalike
 def sentence_autoencoder():
     def body(self, h):
@@ -317,6 +365,15 @@ def nll_loss_on_probabilities(broken):
 @miswired("loss_mismatch", ":mse_loss")
 def column_against_a_row(broken):
     return fit(nn.Identity(), lambda x: x[:, 0] if broken else x[:, :1])
+
+
+@lookalike
+def nll_loss_that_picks_probabilities():
+    def focal(probabilities, labels):
+        picked = -F.nll_loss(probabilities, labels, reduction="none")
+        return -((1 - picked) ** 2 * picked.log()).mean()
+
+    return fit(nn.Softmax(1), lambda x: (x[:, 0] > 0).long(), focal, 2)
 
 
 @lookalike

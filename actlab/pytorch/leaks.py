@@ -69,7 +69,15 @@ def _matches(source: Tensor, target: Tensor, axis: int, features: int, stride: i
             yield _Match(*places, offset // features if y.shape[1] > 1 else 0, is_whole)
 
 
+def _is_one_hot(source: Tensor) -> bool:
+    is_readable = source.ndim == 3 and source.is_floating_point() and has_values(source)
+    return is_readable and bool(((source == 0) | (source == 1)).all() and (source.sum(2) <= 1).all())
+
+
 def _find_labels(source: Tensor, target: Tensor) -> _Match | None:
+    if not target.is_floating_point() and _is_one_hot(source):
+        match, classes = _find_labels(source.argmax(2), target), source.shape[2]
+        return match and match._replace(inputs=(classes * match.inputs[:, None] + np.arange(classes)).ravel())
     is_continuous = source.is_floating_point()
     if not has_values(source) or is_continuous != target.is_floating_point():
         return None
@@ -100,7 +108,7 @@ def _is_pooled(node: Node, source: Node) -> bool:
     features = node.shape[-1 if node.axes.feature is None else node.axes.feature] if node.shape else 1
     vectors = math.prod(node.shape) / max(1, features)
     is_a_code = node.role in (Role.WEIGHT, Role.RECURRENT) or (len(node.shape) < 3 and node.role is Role.OTHER)
-    return is_a_code and 2 * vectors < math.prod(source.shape)
+    return is_a_code and 2 * vectors < math.prod(source.shape[:2])
 
 
 def _leak(experiment: Experiment, loss: Node, found: Comparison, source: Node, match: _Match) -> Flaw | None:
@@ -119,7 +127,7 @@ def _leak(experiment: Experiment, loss: Node, found: Comparison, source: Node, m
         return Flaw(Cause.UNSHIFTED, loss)
     on_the_way = ancestors([found.prediction], with_controls=True)
     # What reaches an output only through a code is the code's to carry.
-    codes = () if source.is_continuous else [node for node in on_the_way if _is_pooled(node, source)]
+    codes = () if found.target.is_floating_point() else [node for node in on_the_way if _is_pooled(node, source)]
     starts = changes(on_the_way, _start, codes)
     too_early = {node: start < starts.get(source, 0) for node, start in starts.items()}
     for node in in_order(starts):

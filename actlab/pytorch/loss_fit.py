@@ -13,7 +13,7 @@ from actlab.records.wiring import Cause
 from actlab.traces import functions
 from actlab.traces.functions import Role
 from actlab.traces.graph import Node, before_moves
-from actlab.traces.wiring import Flaw
+from actlab.traces.wiring import Flaw, is_a_term
 
 _POINTS = np.sinh(np.linspace(-12, 12, 801))
 _FARTHEST, _SETTLED = 40, 0.01  # a bound moves by less than this over so many last points
@@ -61,7 +61,7 @@ def loss_mismatches(run: Pass) -> Iterator[Flaw]:
         if loss.function in functions.TAKE_LOGITS:
             yield from _squeezed_logits(run, found.prediction)
         elif loss.attributes.has_positive_input:
-            yield Flaw(Cause.NO_LOGARITHMS, loss)
+            yield from [Flaw(Cause.NO_LOGARITHMS, loss)] if is_a_term(loss, run) else ()
         elif loss.function in functions.DIFFERENCES | functions.REGRESSION_LOSSES | {"binary_cross_entropy"}:
             yield from _unreached(activation, found, *_range(run, activation)) if activation else ()
         elif activation and activation.role is Role.SOFTMAX:

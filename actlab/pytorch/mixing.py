@@ -17,6 +17,7 @@ from actlab.traces.trunk import is_attention
 from actlab.traces.wiring import Flaw
 
 _TO_THE_SOFTMAX = 8  # calls, at most, from the product of queries and keys
+_SORTS = ("sort", "argsort")
 _CHANGED = 1  # the sample that is changed: a recurrence reaches others from it in either direction
 
 
@@ -34,10 +35,25 @@ def _spreads(samples: int, change: Tensor) -> bool:
     return True
 
 
+def _sorts(node: Node) -> bool:
+    return any(each.function in _SORTS and each.shape == node.shape[:1] for each in node.controls)
+
+
+def _labels_stay_put(run: Pass) -> bool:
+    """Return whether the loss compares the output with labels that no sort has touched."""
+    sides = (
+        each
+        for loss, found in run.comparisons.items()
+        for each in loss.parents + loss.controls
+        if each is not found.prediction
+    )
+    return bool(run.comparisons) and all(each.function not in _SORTS for each in ancestors(sides, with_controls=True))
+
+
 def _may_mix(node: Node, samples: int) -> bool:
     """Return whether a step moves the first axis or works along it. Where none does, no pass is needed."""
     is_first = all(each.shape[:1] == (samples,) and each.axes.leading[0] == 0 for each in (node, *node.parents))
-    moves = node.role is Role.MOVE and not is_first
+    moves = node.role is Role.MOVE and (not is_first or _sorts(node))
     return moves or node.attributes.mixes_along == 0 or (node.role is Role.ATTENTION and len(node.shape) < 3)
 
 
@@ -50,6 +66,8 @@ def _cause(run: Pass, source: Node, node: Node, samples: int) -> Cause | None:
     """Return None for a step that joins samples on purpose, as a graph's edges and a contrastive loss do."""
     if node.function in functions.RESHAPES:
         return None if _groups_the_samples(node, samples) else Cause.RESHAPE
+    if _sorts(node):
+        return Cause.LEFT_SORTED if _labels_stay_put(run) else None
     shapes = [each.shape for each in run.nodes[: len(run.inputs)]]
     if len(shapes) > 1 and any(shape == (samples, samples) or shape[:1] == (2,) != (samples,) for shape in shapes):
         return None  # one input holds a graph's edges
@@ -63,14 +81,24 @@ def _cause(run: Pass, source: Node, node: Node, samples: int) -> Cause | None:
 
 
 def mixed_samples(experiment: Experiment) -> Iterator[Flaw]:
+    """Yield the step that mixes the samples of the largest input, or of other floats that come one for each sample."""
+    run = experiment.run
+    inputs = run.nodes[: len(run.inputs)]
+    entering = ancestors([run.main.entry], with_controls=True).intersection(inputs)
+    main = max(entering, key=lambda node: (math.prod(node.shape), -node.index), default=None)
+    if not (main and main.shape and main.shape[0] > 1 and run.main.path[-1].shape):
+        return
+    others = (each for each in inputs if each is not main and each.is_continuous and each.shape[:1] == main.shape[:1])
+    yield from _mixing_of(main, experiment)
+    for source in others:  # it may be a mask or a graph's edges, which are meant to join rows
+        yield from (flaw for flaw in _mixing_of(source, experiment) if flaw.cause is Cause.RESHAPE)
+
+
+def _mixing_of(source: Node, experiment: Experiment) -> Iterator[Flaw]:
     """Yield the step that mixes the samples, unless they stay apart along the input's first axis or its second."""
     run = experiment.run
     output = run.main.path[-1]
-    inputs = ancestors([run.main.entry], with_controls=True).intersection(run.nodes[: len(run.inputs)])
-    source = max(inputs, key=lambda node: (math.prod(node.shape), -node.index), default=None)
     on_the_way = ancestors([output], with_controls=True)
-    if not (source and source.shape and source.shape[0] > 1 and output.shape):
-        return
     if not any(_may_mix(node, source.shape[0]) for node in descendants([source], on_the_way)):
         return
     may_be_time_first = len(source.shape) > 1 + source.is_continuous and source.shape[1] > 1

@@ -10,6 +10,7 @@ from actlab.records.models import Head, LoneValue, Memory, Squashing
 from actlab.traces.attributes import Logits, Recurrence
 from actlab.traces.functions import Role
 from actlab.traces.graph import Node, ancestors, before_moves, descendants, in_order
+from actlab.traces.wiring import is_a_term
 
 # Each loss, and the function that it must not be given the result of.
 _APPLIES_ITS_OWN = dict.fromkeys(("cross_entropy", "log_softmax", "nll_loss"), "softmax")
@@ -65,7 +66,8 @@ def squashing_of(run: Pass) -> Squashing | None:
     for node in run.nodes:
         if node.function in _APPLIES_ITS_OWN and node.parents:
             given = before_moves(node.parents[0])
-            if given.function == _APPLIES_ITS_OWN[node.function]:
+            only_picks = node.function == "nll_loss" and not is_a_term(node, run)
+            if given.function == _APPLIES_ITS_OWN[node.function] and not only_picks:
                 return Squashing(given.site, given.function, node.function, node.function != "nll_loss")
     return None
 

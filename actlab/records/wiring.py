@@ -8,6 +8,7 @@ class Cause(Enum):
     RESHAPE = auto()  # a reshape deals one sample's values out to others
     OVER_THE_BATCH = auto()  # a softmax, attention or recurrence runs along the batch
     OVER_THE_ROWS = auto()  # the same, where the input may as well be one sequence
+    LEFT_SORTED = auto()  # the batch is sorted, and its labels are not
     SEES_AHEAD = auto()
     UNSHIFTED = auto()
     OUT_OF_REACH = auto()  # the numbers: the least and greatest output, and the same of the targets

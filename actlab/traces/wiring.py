@@ -68,6 +68,11 @@ def _terms(node: Node) -> Iterator[tuple[Node, bool]]:
                 waiting.append((parent, is_subtracted or (place > 0 and term.function in functions.DIFFERENCES)))
 
 
+def is_a_term(node: Node, trace: Trace) -> bool:
+    """Return whether a call is one of the terms that add up to the loss, and not just a step towards one."""
+    return trace.loss is None or any(term is node for term, _ in _terms(trace.loss))
+
+
 def _has_no_slope(node: Node) -> bool:
     return node.function in functions.STEPPED or node.attributes.is_zero or not node.is_continuous
 

@@ -38,6 +38,10 @@ _MIXING = {
         "Move the batch's axis first with transpose or permute, and only then reshape.",
     ),
     Cause.OVER_THE_BATCH: Words("One sample's output depends on other samples: this {function} runs along the batch."),
+    Cause.LEFT_SORTED: Words(
+        "One sample's output meets another sample's label: this {function} sorts the batch, and it is never put back.",
+        "Undo the sort on the output with output[order.argsort()], or pack with enforce_sorted=False.",
+    ),
     Cause.OVER_THE_ROWS: Words(
         "Each row's output depends on other rows: this {function} takes the input's rows as the steps of one sequence.",
         "If the rows are separate samples, give the layer (batch, steps, features) with batch_first=True.",
