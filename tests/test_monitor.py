@@ -1,9 +1,11 @@
 """`monitor` names what goes wrong in a loop, keeps quiet in a sound one, and changes nothing."""
 
 import copy
+import gc
 import io
 import logging
 import random
+import weakref
 
 import pytest
 
@@ -158,6 +160,41 @@ def test_nothing_is_left_behind_and_a_watched_model_can_be_saved():
         model(torch.randn(4, 16))
         raise KeyError
     assert hooks() == before and run.step_counts == {"model": 9}
+
+
+def test_a_model_that_the_script_lets_go_of_is_freed():
+    weights = []
+    with actlab.monitor() as run:
+        for _ in range(3):
+            loops.fit(model := loops.network(), loops.adam(model), 5)
+            weights.append(weakref.ref(model[0].weight))
+            gc.collect()
+        assert weights[0]() is None and weights[1]() is None
+    del model
+    gc.collect()
+    assert [each() is None for each in weights] == [True] * 3 and list(run.step_counts.values()) == [5, 5, 5]
+
+
+def test_a_dict_from_locals_keeps_its_items():
+    def train(rate=3e-3):
+        settings = locals()
+        loops.fit(model := loops.network(), loops.adam(model), 2)
+        assert settings["rate"] == rate
+
+    assert watched(train).step_counts == {"model": 2}
+
+
+def test_a_plateau_is_only_a_warning_while_the_run_may_yet_leave_it():
+    def loop():
+        optimiser = loops.adam(model := loops.network())
+        loops.fit(model, optimiser, data=((x, y[torch.randperm(len(y))]) for x, y in loops.batches(260)))
+        assert [(each.kind, each.severity) for each in run.findings] == [("not_learning", "warning")]
+        loops.fit(model, optimiser, 200)
+
+    torch.manual_seed(0)
+    with actlab.monitor(stop=True) as run:
+        loop()
+    assert run.healthy and len(run.steps) == 460
 
 
 def test_only_the_named_model_is_watched():

@@ -7,21 +7,24 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from actlab.analysis.rules.parameters import DETACHED
-from actlab.analysis.run_rules import in_order_of_cause, judge_run
+from actlab.analysis.run_rules import WIRING_KINDS, in_order_of_cause, judge_run
 from actlab.display import sentences
 from actlab.errors import ActlabError
 from actlab.models.probing import judged_result
 from actlab.models.requests import describe_error, model_request
 from actlab.pytorch.examination import examine
+from actlab.pytorch.learning import what_has_learned
 from actlab.pytorch.loops.observer import Observer
 from actlab.pytorch.loops.watch import Watch
-from actlab.pytorch.passes import Setup
+from actlab.pytorch.passes import Pass, Setup
+from actlab.pytorch.process_state import trim_heap
 from actlab.pytorch.subjects import Subject
 from actlab.records.columns import HISTORY_COLUMNS
 from actlab.records.findings import FAULT, Finding
+from actlab.records.models import Learning
 from actlab.records.runs import Look, Step
 from actlab.records.tables import Row
-from actlab.results.kinds import MonitorResult
+from actlab.results.kinds import MonitorResult, ProbeResult
 from actlab.results.provenance import versions
 
 _MOST_PROBED_WEIGHTS = 2**17  # in a larger model, the first batch's probe runs forward only, to spare the memory
@@ -44,6 +47,12 @@ def _history(label: str, looks: list[Look]) -> Iterator[Row]:
     for look in looks:
         for site, numbers in _measured(look):
             yield {"stack": label, **dict.fromkeys(HISTORY_COLUMNS), "step": look.step, "site": site, **numbers}
+
+
+def _learning_if_it_matters(run: Pass, result: ProbeResult) -> Learning:
+    """Of a probe's findings, a run shows only faults and mistakes of wiring."""
+    matters = any(each.severity == FAULT or each.kind in WIRING_KINDS for each in result.findings)
+    return what_has_learned(run) if matters else Learning()
 
 
 def _to_the_logger(text: str | None) -> None:
@@ -156,11 +165,13 @@ class Monitor:
         is_small = sum(each.numel() for each in subject.model.parameters()) <= _MOST_PROBED_WEIGHTS
         setup = Setup(backward=is_small, keeps_values=is_small)
         try:
-            found = judged_result([examine(subject, setup)], model_request(subject.model, {}, subject.inputs)).findings
+            request = model_request(subject.model, {}, subject.inputs)
+            found = judged_result([examine(subject, setup)], request, _learning_if_it_matters).findings
         except Exception as error:
             self._note(f"The first batch of {watch.log.label} couldn't be probed: {describe_error(error)}")
         else:
             watch.log.first_findings += tuple(each for each in found if each.kind != DETACHED.kind or setup.backward)
+        trim_heap()
 
     def on_look(self, watch: Watch, look: Look, step: Step) -> None:
         if self._log is None:

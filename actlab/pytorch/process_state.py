@@ -5,6 +5,8 @@ before the work and put back after it. PyTorch has no public way to read its mod
 private names for them are kept to this file.
 """
 
+import ctypes
+import platform
 import random
 import sys
 import threading
@@ -151,6 +153,12 @@ def save_no_tensors() -> None:
     """Have autograd build its graph but keep no values for a backward pass, until the enclosing `seeded` returns."""
     _SAVING_HOOKS.append(hooks := torch.autograd.graph.saved_tensors_hooks(lambda tensor: None, _refuse_to_unpack))
     hooks.__enter__()
+
+
+def trim_heap() -> None:
+    """Give the pages that a pass has freed back to the system, since glibc would keep them."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _record_state(devices: list[torch.device]) -> Callable[[], None]:

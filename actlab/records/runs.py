@@ -180,6 +180,8 @@ class RunLog:
     blocks: deque[Block] = field(default_factory=lambda: deque(maxlen=_CALM_BLOCKS))
     first_loss: float | None = None
     highest_loss: float = -math.inf
+    largest_update: float = 0.0  # the most that one step has changed a weight matrix, as a share of its size
+    largest_typical_update: float = 0.0  # the same, of the median matrix
     peak_rate: float = 0.0
     rate_rose_at: int = -BLOCK  # the last step at which the rate reached a new peak
     jump: Jump | None = None
@@ -197,6 +199,9 @@ class RunLog:
     def add_look(self, look: Look) -> None:
         looks = self.looks
         looks.append(look)
+        if updates := look.weights.of_matrices(look.weights.update).tolist():
+            self.largest_update = max(self.largest_update, *updates)
+            self.largest_typical_update = max(self.largest_typical_update, statistics.median(updates))
         if len(looks) > _MOST_LOOKS:  # of the two that are nearest, the less extreme goes
             at = min(range(_KEPT_FIRST, len(looks) - BLOCK), key=lambda at: looks[at + 1].step - looks[at - 1].step)
             del looks[at + (looks[at + 1].extremity < looks[at].extremity)]

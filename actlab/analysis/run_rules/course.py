@@ -15,7 +15,6 @@ from actlab.analysis.run_rules.rule import (
     fall,
     is_stalled,
     is_warming_up,
-    largest_update,
     skill,
 )
 from actlab.decimals import format_number
@@ -27,6 +26,7 @@ _GROWTH = 0.3  # of a share, since the start
 _GENTLE, _VIOLENT, _GOOD_SKILL = 0.15, 0.5, 0.85  # the first two are one step's change of a matrix, over its size
 _SPIKE_MOVE, _SPIKE_SPEED = 0.2, 4  # of a layer's size, and times its speed before
 _LONG_PATIENCE, _SHORTEST_RUN = 200, 60
+_LONGEST_PLATEAU = 2000  # steps: a VAE, or a network that learns a parity, may wait for hundreds and then learn
 _NO_SKILL, _FLAT, _NOISY = 0.01, 0.02, 0.25  # shares of the loss
 
 
@@ -63,13 +63,13 @@ _ONE_HOT = _Decay(
 def _decayed(decay: _Decay, log: RunLog) -> RunSymptom | None:
     if log.step < _SOONEST or not log.looks or skill(log) > _GOOD_SKILL:
         return None
-    if skill(log) > decay.harmed and largest_update(log, np.max) < _VIOLENT:
+    if skill(log) > decay.harmed and log.largest_update < _VIOLENT:
         return None
     now, first = ({site: decay.read(state) for site, state in log.looks[at].sites.items()} for at in (-1, 0))
     grown = {site: share for site, share in now.items() if share and share - (first.get(site) or 0) > _GROWTH}
     is_fault = is_stalled(log)
     limit = decay.harmful if is_fault else decay.severe if log.step >= PATIENCE and skill(log) >= 0 else math.inf
-    if largest_update(log) < _GENTLE:  # units also fade where there is little to learn, and may come back
+    if log.largest_typical_update < _GENTLE:  # units also fade where there is little to learn, and may come back
         limit = max(limit, decay.if_gentle)
     if not grown or grown[site := max(grown, key=grown.__getitem__)] < limit:
         return None
@@ -122,7 +122,8 @@ def _not_learning(log: RunLog) -> RunSymptom | None:
     if not earlier - later < _FLAT * later or is_a_policy:
         return None
     loss, constant = (format_number(float(np.mean(each))) for each in zip(*fits, strict=True))
-    return RunSymptom(0, f"After {log.step:,} steps the loss is {loss}, where a constant output would get {constant}.")
+    evidence = f"After {log.step:,} steps the loss is {loss}, where a constant output would get {constant}."
+    return RunSymptom(0, evidence, severity=FAULT if log.is_over or log.step >= _LONGEST_PLATEAU else WARNING)
 
 
 DEAD_UNITS = RunRule(

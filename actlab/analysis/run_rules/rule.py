@@ -4,13 +4,10 @@ import math
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from actlab.records.findings import FAULT
 from actlab.records.runs import RunLog
-from actlab.scaled import Array
 
 PATIENCE = 40  # steps that a run gets before its progress is judged
 _NO_SKILL, _SOME_SKILL = 0.05, 0.15  # shares of a constant output's loss
@@ -64,9 +61,3 @@ def is_learning(log: RunLog) -> bool:
 
 def is_warming_up(log: RunLog) -> bool:
     return log.step - log.rate_rose_at <= 2
-
-
-def largest_update(log: RunLog, of: Callable[[Array], Any] = np.median) -> float:
-    """Return the most that one step has changed the weight matrix that `of` picks, as a share of its size."""
-    updates = (each.weights.of_matrices(each.weights.update) for each in log.looks)
-    return max((float(of(each)) for each in updates if each.size), default=0.0)

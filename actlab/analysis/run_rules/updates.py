@@ -12,7 +12,6 @@ from actlab.analysis.run_rules.rule import (
     fall,
     is_stalled,
     is_warming_up,
-    largest_update,
     skill,
 )
 from actlab.decimals import format_number
@@ -101,13 +100,15 @@ def _rate_too_high(log: RunLog) -> RunSymptom | None:
         return None
     if log.breakdown:
         recent = log.loss_between(log.breakdown.step - 1, log.breakdown.step - 1)
-        is_lost = recent > (_RUNAWAY if largest_update(log) > _LARGE_UPDATE else _HOPELESS) * first
+        is_lost = recent > (_RUNAWAY if log.largest_typical_update > _LARGE_UPDATE else _HOPELESS) * first
     elif log.step < PATIENCE or not is_stalled(log) or (log.jump and log.step - log.jump.step < PATIENCE):
         return None
     elif math.isnan(skill(log)):
-        is_lost = min(each.loss for each in log.blocks) > _HOPELESS * first and largest_update(log) > _LARGE_UPDATE
+        is_lost = (
+            min(each.loss for each in log.blocks) > _HOPELESS * first and log.largest_typical_update > _LARGE_UPDATE
+        )
     else:
-        is_lost = largest_update(log) > _LARGE_UPDATE and (has_blown_up or log.jump is not None)
+        is_lost = log.largest_typical_update > _LARGE_UPDATE and (has_blown_up or log.jump is not None)
     if not is_lost:
         return None
     if log.jump and not has_blown_up:

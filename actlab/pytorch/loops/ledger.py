@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import numpy as np
 import torch
@@ -36,17 +35,13 @@ class Ledger:
     def is_on_the_cpu(self) -> bool:
         return self.witness is None or self.witness.is_cpu
 
-    @property
-    def _gradient(self) -> Any:
-        return None if self.witness is None else self.witness.grad
-
     def _gradient_state(self) -> tuple[int, int] | None:
         """Return the gradient's identity and its count of writes, which can be read without waiting for a device."""
-        gradient = self._gradient
+        gradient = getattr(self.witness, "grad", None)
         return None if gradient is None else (id(gradient), gradient._version)
 
     def is_zero(self) -> bool:
-        gradient = self._gradient
+        gradient = getattr(self.witness, "grad", None)
         return gradient is None or (not gradient.is_sparse and not local(gradient).any())
 
     def _choose_witness(self) -> None:
@@ -108,7 +103,7 @@ class Ledger:
         return self.witness is not None and not self.is_zero()
 
     def is_finite(self) -> bool:
-        gradient = self._gradient
+        gradient: Any = getattr(self.witness, "grad", None)
         if type(gradient) is Tensor and gradient.ndim == 1 and gradient.numel() <= _LISTED:  # quicker than an operator
             return math.isfinite(sum(gradient.tolist()))
         return gradient is None or math.isfinite(local(gradient).sum(dtype=torch.float64).item())

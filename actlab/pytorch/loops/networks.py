@@ -1,8 +1,10 @@
 """Finding the whole network that a called module or an optimiser's parameter belongs to."""
 
 import inspect
+import sys
 import weakref
 from collections.abc import Iterator
+from types import FrameType
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
@@ -76,14 +78,22 @@ def can_be_copied(module: nn.Module) -> bool:
     return not (is_sharded or has_shared_norms or any(map(is_distributed, module.parameters())))
 
 
+def _variables(frame: FrameType) -> list[tuple[str, Any]]:
+    """Before Python 3.13, a function keeps the dict that is made of its variables, and so keeps them all alive."""
+    names = frame.f_locals
+    found = list(names.items())
+    is_ours_alone = sys.getrefcount(names) <= 3  # any more, and the user holds it from locals()
+    if type(names) is dict and frame.f_code.co_flags & inspect.CO_OPTIMIZED and is_ours_alone:
+        names.clear()
+    return found
+
+
 def _named_modules_in_sight() -> Iterator[tuple[str, nn.Module]]:
     """Yield the modules that the running functions have as variables, from the innermost function out."""
     frame = inspect.currentframe()
     while frame and (frame := frame.f_back):
         if not frame.f_globals.get("__name__", "").startswith(("actlab.", "torch.")):
-            yield from (
-                (name, each) for name, each in list(frame.f_locals.items()) if issubclass(type(each), nn.Module)
-            )
+            yield from ((name, each) for name, each in _variables(frame) if issubclass(type(each), nn.Module))
 
 
 def outermost(parameter: Tensor, called: nn.Module | None) -> tuple[nn.Module, str] | None:

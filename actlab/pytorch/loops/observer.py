@@ -37,7 +37,7 @@ class Observer:
 
     @property
     def watches(self) -> list[Watch]:
-        return self._roster.watches
+        return [*self._roster.retired, *self._roster.watches]
 
     @never_compiled
     def _safely(self, work: Callable[..., Any], *args: Any) -> Any:
@@ -69,13 +69,17 @@ class Observer:
         if self._glance:
             self._glance.is_open = False
             self._glance.__exit__()
+        for network in self._glanced:  # no loss can follow from a batch that is still waiting for one
+            network.first_batch = None if network.first_batch is None else False
         self._glance, self._glanced = None, []
 
     def _begin_call(self, call: ModuleCall) -> Callee | None:
         """Note a call of a model. Return its callee if the call is to be glanced at."""
         if self._glance and not (self._glance.is_open and len(self._glanced) < _MOST_GLANCED_CALLS):
             self._end_glance()
-        callee = self._roster.callee(call.module)
+        if (callee := self._roster.known(call.module)) is None:
+            self._steps.finish_abandoned()
+            callee = self._roster.meet(call.module)
         network = callee.network
         if network is None:
             if self._glance:
@@ -187,7 +191,7 @@ class Observer:
         closure = args[1] if len(args) > 1 else keywords.get("closure")
         if not (self._is_on and callable(closure)):
             return self._safely(self._steps.gradients_are_ready, optimiser)
-        self._steps.stepping.discard(id(optimiser))
+        self._steps.stepping.pop(id(optimiser), None)
 
         @never_compiled
         def watched_closure() -> Any:

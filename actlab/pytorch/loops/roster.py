@@ -25,7 +25,8 @@ class Roster:
     """`only` is the one model to watch, if not all."""
 
     def __init__(self, only: nn.Module | None) -> None:
-        self.watches: list[Watch] = []
+        self.watches: list[Watch] = []  # of the models that may yet take a step
+        self.retired: list[Watch] = []
         self.watch_of: dict[Network, Watch] = {}
         self._only = None if only is None else unwrapped(only)
         self._callees: dict[int, Callee] = {}
@@ -42,25 +43,34 @@ class Roster:
             found = outermost(parameter, called)
         if found is None:
             return None
-        labels = [each.log.label for each in self.watches]
+        labels = [each.log.label for each in (*self.retired, *self.watches)]
         label = next(name for name in (found[1], f"{found[1]} #{len(labels) + 1}") if name not in labels)
         self.watches.append(watch := Watch([network := Network(found[0], label)]))
         self.watch_of[network] = watch
         return network
 
-    def callee(self, module: nn.Module) -> Callee:
-        known = self._callees.get(id(module))
-        if known is None or known.module() is not module:
-            first = next((each for each in module.parameters() if not nn.parameter.is_lazy(each)), None)
-            is_scripted = isinstance(module, torch.jit.ScriptModule)
-            network = None if first is None else self.network_of(first, module)
-            reference = weakref.ref(module, partial(self._callees.pop, id(module)))
-            known = Callee(reference, network, is_compiled(module) and not is_scripted)
-            if network:
-                network.is_data_parallel |= isinstance(module, nn.parallel.DistributedDataParallel)
-            if first is not None or next(module.parameters(), None) is None:  # a lazy one is asked again
-                self._callees[id(module)] = known
-        return known
+    def retire(self, watch: Watch) -> None:
+        self.retired.append(watch)
+        for key in [key for key, each in list(self._callees.items()) if each.network in watch.networks]:
+            self._callees.pop(key, None)  # a part of the model may live on in another
+        self.watches = [each for each in self.watches if each is not watch]
+        self.watch_of = {network: each for network, each in self.watch_of.items() if each is not watch}
+
+    def known(self, module: nn.Module) -> Callee | None:
+        found = self._callees.get(id(module))
+        return found if found and found.module() is module else None
+
+    def meet(self, module: nn.Module) -> Callee:
+        first = next((each for each in module.parameters() if not nn.parameter.is_lazy(each)), None)
+        is_scripted = isinstance(module, torch.jit.ScriptModule)
+        network = None if first is None else self.network_of(first, module)
+        reference = weakref.ref(module, partial(self._callees.pop, id(module)))
+        callee = Callee(reference, network, is_compiled(module) and not is_scripted)
+        if network:
+            network.is_data_parallel |= isinstance(module, nn.parallel.DistributedDataParallel)
+        if first is not None or next(module.parameters(), None) is None:  # a lazy one is met again
+            self._callees[id(module)] = callee
+        return callee
 
     def watch_for(self, optimiser: Any) -> Watch | None:
         known = self._by_optimiser.get(id(optimiser))

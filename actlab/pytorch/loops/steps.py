@@ -35,21 +35,31 @@ class Steps:
     def __init__(self, roster: Roster, reporter: Reporter, is_strict: bool) -> None:
         self._roster, self._reporter, self._is_strict = roster, reporter, is_strict
         self.calls: deque[tuple[Network, ModuleCall]] = deque(maxlen=_RECENT_CALLS)  # to make again, after a NaN
-        self.stepping: set[int] = set()  # the optimisers inside step(), whose gradients are ready
+        self.stepping: dict[int, Watch] = {}  # by each optimiser that is inside step(), with its gradients ready
         self.has_stepped = False
         self._last_loss: Tensor | None = None
         self._passes = 0
 
-    def finish(self) -> None:
-        for watch in self._roster.watches:
-            if (ledger := watch.ledgers.get(None)) and ledger.losses and (ledger.has_moved() or ledger.was_cleared()):
-                self._end_step(watch, ledger, None)
-            watch.flush()
-            if watch.log.step and not watch.log.breakdown:
-                watch.log.breakdown = sources.in_the_weights(watch.weights.parameters, watch.log.step)
-            watch.log.is_over = True
+    def _finish(self, watch: Watch) -> None:
+        if (ledger := watch.ledgers.get(None)) and ledger.losses and (ledger.has_moved() or ledger.was_cleared()):
+            self._end_step(watch, ledger, None)
+        watch.finish()
+        self._roster.retire(watch)
+
+    def finish_abandoned(self) -> None:
+        """A script may train many models in turn, and each one's memory must be free for the next."""
+        for watch in [each for each in self._roster.watches if each.is_abandoned]:
+            self._finish(watch)
+            self._reporter.on_news(watch)
+
+    def forget_calls(self) -> None:
         self.calls.clear()
         self._last_loss = None
+
+    def finish(self) -> None:
+        for watch in self._roster.watches:
+            self._finish(watch)
+        self.forget_calls()
 
     def _recent_calls(self, watch: Watch) -> list[ModuleCall]:
         return [call for network, call in self.calls if network in watch.networks]
@@ -75,7 +85,7 @@ class Steps:
             return None
         if not (self._is_strict or loss.is_cpu):
             return local(loss).detach()
-        if not math.isfinite(value := local(loss).item()):
+        if not math.isfinite(value := (loss if type(loss) is Tensor else local(loss)).item()):
             called = [self._roster.watch_of[network] for network, _ in self.calls] or self._roster.watches
             if called and not (watch := max(called, key=lambda each: each.log.has_optimiser)).log.breakdown:
                 found = sources.of_a_loss(loss, self._recent_calls(watch), watch.weights.parameters, watch.log.step)
@@ -94,14 +104,16 @@ class Steps:
                 continue
             watch.scaler = scaler
             watch.log.waiting_passes += 1
-            watch.after_backward()
+            if watch.is_looking:
+                watch.after_backward()
             for key, ledger in reached:
                 if key is None or ledger.is_suspected:
                     ledger.remember_values()
                     ledger.was_used = (key is not None or self._passes < _EARLY_PASSES) and self._is_for_an_input(loss)
                 if key is None:
                     ledger.is_suspected = True
-                    watch.before_update()
+                    if watch.is_looking:
+                        watch.before_update()
                     self._check_gradients(watch, ledger)
             if watch.is_looking:
                 self._probe_first_batch(watch, loss)
@@ -157,12 +169,12 @@ class Steps:
     def gradients_are_ready(self, optimiser: Any) -> None:
         if id(optimiser) in self.stepping or (watch := self._roster.watch_for(optimiser)) is None:
             return
-        self.stepping.add(id(optimiser))
+        self.stepping[id(optimiser)] = watch
         ledger = watch.ledgers[id(optimiser)]
         ledger.note_clearing()
         if not ledger.losses and ledger.has_other_gradients():
             ledger.losses, ledger.has_dropped = [None], False
-        if self._closes_a_step(watch, optimiser):
+        if watch.is_looking and self._closes_a_step(watch, optimiser):
             watch.before_update(optimiser)
         self._check_gradients(watch, ledger)
 
@@ -172,9 +184,8 @@ class Steps:
         return closer == id(optimiser) or passes != self._passes
 
     def after_update(self, optimiser: Any) -> None:
-        if id(optimiser) not in self.stepping or (watch := self._roster.watch_for(optimiser)) is None:
+        if (watch := self.stepping.pop(id(optimiser), None)) is None:
             return
-        self.stepping.remove(id(optimiser))
         self.has_stepped, ledger = True, watch.ledgers[id(optimiser)]
         others_keep = False
         for watched in self._roster.watches:
@@ -186,14 +197,15 @@ class Steps:
             ledger.after_step()
             return
         watch.closed_by = id(optimiser), self._passes
-        watch.note_habit(Habit.KEEPS_GRADIENTS, others_keep or (ledger.is_carried and bool(ledger.losses)))
-        watch.note_habit(Habit.DROPS_GRADIENTS, ledger.has_dropped)
-        watch.note_habit(Habit.HAS_NO_BACKWARD, not (ledger.losses or self._passes))
+        keeps = others_keep or (ledger.is_carried and bool(ledger.losses))
+        if watch.log.habits or keeps or ledger.has_dropped or not ledger.losses:
+            watch.note_habit(Habit.KEEPS_GRADIENTS, keeps)
+            watch.note_habit(Habit.DROPS_GRADIENTS, ledger.has_dropped)
+            watch.note_habit(Habit.HAS_NO_BACKWARD, not (ledger.losses or self._passes))
         rates = [group.get("lr") for group in optimiser.param_groups]
         self._end_step(watch, ledger, None if None in rates else float(max(rates)))
         if len(self._roster.watches) == 1:
-            self.calls.clear()
-            self._last_loss = None
+            self.forget_calls()
 
     def closure_has_run(self, optimiser: Any) -> None:
         """L-BFGS runs its closure again and again within one step, and uses each gradient."""

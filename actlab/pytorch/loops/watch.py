@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from actlab.pytorch.loops import sources
 from actlab.pytorch.loops.ledger import Ledger
 from actlab.pytorch.loops.networks import Network
 from actlab.pytorch.loops.replicas import Replicas
 from actlab.pytorch.loops.weights import WeightSamples, gradient_norm
 from actlab.records.runs import BLOCK, Habit, Look, RunLog, Step
 
-_FIRST_LOOKS, _EVERY = frozenset({0, 1, 3, 9, 19, 29, 39}), 50
-_SETTLED = 500  # steps, after which it looks half as often
+_FIRST_LOOKS = frozenset({0, 1, 3})
+_GAPS = ((50, BLOCK), (300, 50), (2000, 100), (math.inf, 200))  # until which step, and how many steps lie between looks
 _ALERT = 60  # steps for which it looks at every block, once something has moved
 _NO_RATE = 5e-4  # of the peak: three decays by ten are usual
 
@@ -47,6 +48,18 @@ class Watch:
     @property
     def optimisers(self) -> list[Any]:
         return [optimiser for each in self._optimisers if (optimiser := each()) is not None]
+
+    @property
+    def is_abandoned(self) -> bool:
+        """Whether the user's code has let go of the model and its optimisers."""
+        return not self.optimisers and all(each.module is None for each in self.networks)
+
+    def finish(self) -> None:
+        """Close the log, and let go of the parameters."""
+        self.flush()
+        if self.log.step and not self.log.breakdown:
+            self.log.breakdown = sources.in_the_weights(self.weights.parameters, self.log.step)
+        self.log.is_over, self.ledgers, self.weights = True, {}, WeightSamples({})
 
     def _prefix(self, network: Network) -> str:
         return f"{network.label}." if len(self.networks) > 1 else ""
@@ -85,24 +98,22 @@ class Watch:
         self.log.label = " and ".join(each.label for each in self.networks) or self.log.label
         self.log.peak_rate, self._alert_until = 0.0, self.log.step + BLOCK
         self._planned_rate = max(float(group.get("initial_lr") or 0) for group in optimiser.param_groups)
-        if others and ledger.losses:
+        if others and ledger.losses and self.is_looking:
             self.after_backward()
 
     def after_backward(self) -> None:
-        """Take the gradient's norm while it is whole: before any clipping, and in the loss's own units."""
-        if self.is_looking:
-            norm = gradient_norm(self.weights.parameters.values())
-            self._grad_norm = norm and norm / ((self.scaler.get_scale() if self.scaler else 1) or math.nan)
+        """In a look, take the gradient's norm while it is whole: before any clipping, and in the loss's own units."""
+        norm = gradient_norm(self.weights.parameters.values())
+        self._grad_norm = norm and norm / ((self.scaler.get_scale() if self.scaler else 1) or math.nan)
 
     def before_update(self, optimiser: Any = None) -> None:
-        if self.is_looking:
-            scale = getattr(optimiser, "grad_scale", None)  # a fused optimiser unscales for itself
-            scale = 1.0 if scale is None else float(scale)
-            self.weights.before_update(scale)
-            if self.scaler and optimiser and self._grad_norm and math.isfinite(self._grad_norm):
-                self._kept_gradient = (
-                    (gradient_norm(self.weights.parameters.values()) or math.nan) / scale / self._grad_norm
-                )
+        """In a look, sample the weights and gradients that the update starts from."""
+        scale = getattr(optimiser, "grad_scale", None)  # a fused optimiser unscales for itself
+        scale = 1.0 if scale is None else float(scale)
+        self.weights.before_update(scale)
+        if self.scaler and optimiser and self._grad_norm and math.isfinite(self._grad_norm):
+            given = gradient_norm(self.weights.parameters.values()) or math.nan
+            self._kept_gradient = given / scale / self._grad_norm
 
     def note_habit(self, habit: Habit, holds: bool) -> None:
         if not holds:
@@ -122,9 +133,7 @@ class Watch:
         self._last_rate = rate
 
     def _note_mode(self) -> None:
-        is_training = not self.networks or any(each.is_training for each in self.networks)
-        if is_training and self._was_training and Habit.IN_EVAL_MODE not in self.log.habits:
-            return
+        is_training = any(each.is_training for each in self.networks)
         if not (is_training or Habit.IN_EVAL_MODE in self.log.habits):
             sites = (
                 self._prefix(each) + site
@@ -151,9 +160,10 @@ class Watch:
     def end_step(self, losses: list[Any], rate: float | None, on_look: Callable[[Look, Step], None]) -> bool:
         """Note a step. Return whether the log has more to judge."""
         log, loss = self.log, sum(losses) if losses and None not in losses else None
-        if rate is not None:
+        if rate is not None and not (rate == self._last_rate == log.peak_rate and rate):
             self._note_rate(rate)
-        self._note_mode()
+        if self.networks and (log.habits or not (self._was_training and self.networks[0].is_training)):
+            self._note_mode()
         if self.scaler and (self.is_looking or log.step < self._alert_until or isinstance(loss, float)):
             log.scales.append((log.step, self.scaler.get_scale()))
         has_looked = self.is_looking and self.weights.is_waiting
@@ -163,14 +173,20 @@ class Watch:
         self._waiting.append((log.step, loss, rate, self._grad_norm))
         self._grad_norm = self._kept_gradient = None
         log.step, log.waiting_passes = log.step + 1, 0
-        if ends_a_block := log.step % BLOCK == 0:
-            self.flush()
-            self._notice_changes()
-            self._compare_replicas()
-        is_alert = log.step < self._alert_until and log.step % BLOCK == BLOCK - 1
-        every = _EVERY if log.step < _SETTLED else 2 * _EVERY
-        self.is_looking = is_alert or log.step in _FIRST_LOOKS or log.step % every == every - 1
-        return has_looked or (ends_a_block and bool(log.habits or self.scaler or log.replicas_differ or log.breakdown))
+        place = log.step % BLOCK
+        self.is_looking = self._is_worth_a_look() if place == BLOCK - 1 else log.step in _FIRST_LOOKS
+        if place:
+            return has_looked
+        self.flush()
+        self._notice_changes()
+        self._compare_replicas()
+        return has_looked or bool(log.habits or self.scaler or log.replicas_differ or log.breakdown)
+
+    def _is_worth_a_look(self) -> bool:
+        """Return whether to look closely at the last step of this block."""
+        step = self.log.step
+        every = next(gap for until, gap in _GAPS if step < until)
+        return step < self._alert_until or (step + 1) % every == 0
 
     def _compare_replicas(self) -> None:
         log = self.log
