@@ -46,7 +46,8 @@ def uncompiled(work: Callable[..., Any], *args: Any) -> Any:
     try:
         return work(*args)
     finally:
-        eval_frame.set_eval_frame(compiler)
+        if compiler is not None:
+            eval_frame.set_eval_frame(compiler)
 
 
 def install(listener: Listener) -> Callable[[], None]:
