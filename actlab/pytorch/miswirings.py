@@ -23,7 +23,11 @@ def in_the_pass(run: Pass) -> tuple[Miswiring, ...]:
     """Return the faults that one pass shows."""
     names = (name for name, each in run.parameters.items() if each.requires_grad and "#" not in name)
     trainable = {node for name in names for node in run.uses.get(name, ())} if run.setup.gradients else set()
-    of_gradients = (*wiring.idle_terms(run, trainable), *wiring.samples_without_gradients(run, trainable))
+    of_gradients = (
+        *wiring.flat_second_derivatives(run),
+        *wiring.idle_terms(run, trainable),
+        *wiring.samples_without_gradients(run, trainable),
+    )
     of_layers = (*wiring.linear_network(run), *wiring.raw_inputs(run))
     return _placed(run, (*wiring.broadcasts(run), *loss_mismatches(run), *of_gradients, *of_layers))
 

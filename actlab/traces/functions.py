@@ -32,6 +32,7 @@ ACTIVATIONS = _names(
     "relu relu6 leaky_relu prelu rrelu elu selu celu gelu silu mish sigmoid tanh softplus softsign hardtanh "
     "hardsigmoid hardswish log_sigmoid logsigmoid tanhshrink softshrink hardshrink threshold erf sin"
 )
+PIECEWISE_LINEAR = _names("relu relu6 leaky_relu prelu rrelu hardtanh hardsigmoid threshold")
 CURVES = _names(
     "pow rpow exp expm1 log log1p abs clamp clip clamp_min clamp_max where maximum minimum sqrt rsqrt square cos atan "
     "reciprocal sign gt lt ge le"

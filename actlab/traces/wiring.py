@@ -90,16 +90,23 @@ def _cut_in(term: Node, trainable: set[Node]) -> Node | None:
     return next((node for node in dependent if _has_no_slope(node) or not node.has_gradient_path), None)
 
 
+def flat_second_derivatives(trace: Trace) -> Iterator[Flaw]:
+    """Yield the activation that makes a second derivative in the loss zero, whatever else its term holds."""
+    derivatives = (node for node in ancestors([trace.loss] if trace.loss else []) if node.attributes.is_zero)
+    for behind in (in_order(ancestors([node])) for node in in_order(derivatives)):
+        activations = [node for node in behind if node.is_named_activation]
+        has_a_slope = any(node.function == "grad" and not node.attributes.is_zero for node in behind)
+        if has_a_slope and activations and all(node.function in functions.PIECEWISE_LINEAR for node in activations):
+            yield Flaw(Cause.NO_CURVATURE, activations[0])
+
+
 def idle_terms(trace: Trace, trainable: set[Node]) -> Iterator[Flaw]:
     """Yield where a term of the loss loses its gradient. A baseline is subtracted with none on purpose."""
     terms = list(_terms(trace.loss)) if trace.loss else []
     for term, is_subtracted in terms:
-        if (cut := _cut_in(term, trainable)) is None:
+        if (cut := _cut_in(term, trainable)) is None or cut.attributes.is_zero:
             continue
-        if cut.attributes.is_zero:
-            activations = (node for node in in_order(ancestors([cut])) if node.is_nonlinear)
-            yield Flaw(Cause.NO_CURVATURE, next(activations, cut))
-        elif len(terms) > 1 and not ((is_subtracted and not _has_no_slope(cut)) or cut.attributes.is_sample):
+        if len(terms) > 1 and not ((is_subtracted and not _has_no_slope(cut)) or cut.attributes.is_sample):
             yield Flaw(Cause.DETACHED_TERM if cut.function in functions.DETACHING else Cause.CUT_TERM, cut)
 
 
