@@ -52,6 +52,35 @@ def test_an_output_that_cannot_reach_its_targets_does_not_learn():
     assert (broken.learns, broken.findings[0].kind, fixed.learns) == (False, "loss_mismatch", True)
 
 
+def oscillator(activation):
+    """u'' = -u from u(0) = 0 and u'(0) = 1."""
+    model, t = real.mlp(1, 32, 32, 1, activation=activation), torch.linspace(0, 3, 32)[:, None].requires_grad_()
+
+    def loss(u):
+        (slope,) = torch.autograd.grad(u.sum(), t, create_graph=True)
+        (curvature,) = torch.autograd.grad(slope.sum(), t, create_graph=True)
+        return (curvature + u).square().mean() + u[0, 0] ** 2 + (slope[0, 0] - 1) ** 2
+
+    return model, t, loss
+
+
+def test_relus_do_not_learn_a_second_order_equation():
+    relu, tanh = (actlab.trial(lambda each=each: oscillator(each)) for each in (nn.ReLU, nn.Tanh))
+    assert (relu.learns, relu.findings[0].kind, tanh.learns) == (False, "no_gradient", True)
+    assert relu.step_count <= 40
+
+
+def test_a_chaotic_model_that_only_memorises_the_batch_does_not_learn():
+    def chaotic():
+        model, x, loss = classifier(20, nn.Tanh)
+        for layer in model[:-1:2]:
+            nn.init.normal_(layer.weight, std=3 / layer.in_features**0.5)
+        return model, x, loss
+
+    result = actlab.trial(chaotic)
+    assert (result.learns, result.findings[0].kind) == (False, "chaotic") and "memorises" in result.notes[0]
+
+
 @pytest.mark.parametrize(("rate", "kinds"), [(3.0, ["rate_too_high"]), (1e-7, ["rate_too_low"]), (1e-2, [])])
 def test_the_users_own_rate_is_judged_and_nothing_of_theirs_changes(rate, kinds):
     torch.manual_seed(0)
@@ -96,6 +125,36 @@ def test_the_layer_that_scales_wrongly_is_named_alone(mistake, power):
     assert [each.site for each in result.findings if each.kind == "wrong_scaling"] == [mistake] * bool(mistake)
     assert result.carries_over is (mistake is None)
     assert all(math.isclose(row["power"], power, abs_tol=0.3) for row in result.scaling if row["site"] == mistake)
+
+
+@pytest.mark.parametrize(("optimiser", "wrong"), [("MuAdam", []), ("MuSGD", []), ("Adam", ["2"])])
+def test_a_model_that_the_mup_package_has_set_up(optimiser, wrong):
+    mup = pytest.importorskip("mup")
+
+    def layers(width):
+        return nn.Sequential(*real.mlp(16, width, width), nn.ReLU(), mup.MuReadout(width, 4))
+
+    def build(width):
+        model, (_, x, loss) = mup.set_base_shapes(layers(width), layers(32), delta=layers(64)), classifier()
+        return model, x, loss, (getattr(mup, optimiser, None) or torch.optim.Adam)(model.parameters(), lr=0.03)
+
+    result = actlab.trial(build, over={"width": [64, 128, 256, 512]})
+    assert [each.site for each in result.findings if each.kind == "wrong_scaling"] == wrong
+
+
+@pytest.mark.parametrize(("power", "wrong"), [(0, ["blocks.*.*"]), (1, [])])
+def test_over_depths_the_branches_are_judged_together(power, wrong):
+    def build(depth):
+        def forward(self, x):
+            h = self.first(x)
+            for block in self.blocks:
+                h = h + block(h) / depth**power
+            return self.head(F.layer_norm(h, (32,)))
+
+        blocks = nn.ModuleList(real.mlp(32, 32, 32) for _ in range(depth))
+        return own.Part(forward, first=nn.Linear(16, 32), blocks=blocks, head=nn.Linear(32, 4)), *classifier()[1:]
+
+    assert [each.site for each in actlab.trial(build, over={"depth": [2, 4, 8]}).findings] == wrong
 
 
 @pytest.mark.parametrize(

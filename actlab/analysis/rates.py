@@ -9,6 +9,7 @@ from actlab.records.trials import Descent
 
 STEPS = 20  # at each rate
 _ADAMS_START, _SGDS_SHARE = 3e-3, 0.1  # the second is of the rate that would remove the whole loss in one step
+_LEAST_START, _GREATEST_START = 1e-4, 1  # a rate that is far too high runs away, and so costs only a few steps
 _LOWEST, _HIGHEST = -18, 6  # rungs: 1e-9 and 1,000
 _FITS = 0.6  # of a constant output's loss, or else of the first
 _CRAWLS = 0.05  # of the loss: a fall this small is far from the best rate
@@ -25,8 +26,9 @@ def rung_of(rate: float) -> int:
 
 
 def first_rung(natural_rate: float | None) -> int:
-    is_known = natural_rate is not None and 0 < natural_rate < math.inf
-    return rung_of(min(_SGDS_SHARE * natural_rate, 10) if natural_rate and is_known else _ADAMS_START)
+    if natural_rate is None or not 0 < natural_rate < math.inf:
+        return rung_of(_ADAMS_START)
+    return rung_of(min(max(_SGDS_SHARE * natural_rate, _LEAST_START), _GREATEST_START))
 
 
 def _fall(descent: Descent) -> float:
@@ -48,22 +50,33 @@ def _next_rung(tried: dict[int, Descent]) -> int | None:
     return next((rung for rung in wanted if rung not in tried and _LOWEST <= rung <= _HIGHEST), None)
 
 
-def search(descend: Callable[[float, int], Descent], start: int, budget: int) -> list[Descent]:
-    """Return the descents that were made within a budget of steps, by rising rate."""
+def search(
+    descend: Callable[[float, int], Descent], start: int, budget: int, until: Callable[[Descent], bool] | None = None
+) -> list[Descent]:
+    """Return the descents that were made within a budget of steps, or `until` one will do, by rising rate."""
     tried: dict[int, Descent] = {}
     rung: int | None = start
     while rung is not None and sum(each.steps for each in tried.values()) + STEPS <= budget:
         tried[rung] = descend(rate_at(rung), STEPS)
-        rung = _next_rung(tried) if math.isfinite(tried[rung].losses[0]) else None
+        is_done = not math.isfinite(tried[rung].losses[0]) or (until and until(tried[rung]))
+        rung = None if is_done else _next_rung(tried)
     return [tried[rung] for rung in sorted(tried)]
+
+
+def _is_far_better(loss: float, descent: Descent) -> bool:
+    if descent.constant is not None and descent.constant > 0:
+        return loss < _FITS * descent.constant and _fall(descent) > -_CRAWLS
+    return descent.losses[0] - loss > (1 - _FITS) * abs(descent.losses[0])
 
 
 def fits(descent: Descent) -> bool:
     """Return whether the batch is fitted far better than a constant output fits it."""
-    least = min(descent.losses[-3:]) if math.isfinite(descent.last) else math.inf
-    if descent.constant is not None and descent.constant > 0:
-        return least < _FITS * descent.constant and _fall(descent) > -_CRAWLS
-    return descent.losses[0] - least > (1 - _FITS) * abs(descent.losses[0])
+    return math.isfinite(descent.last) and _is_far_better(min(descent.losses[-3:]), descent)
+
+
+def learns(descent: Descent) -> bool:
+    """Return whether the batch is fitted, and not just by memorising its very numbers."""
+    return fits(descent) and (descent.nearby is None or _is_far_better(descent.nearby, descent))
 
 
 def best_of(descents: Sequence[Descent]) -> Descent:

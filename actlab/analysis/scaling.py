@@ -1,7 +1,5 @@
 """Whether each layer's change stays the same size as a model grows, so that its learning rate carries over."""
 
-import re
-from collections import defaultdict
 from collections.abc import Mapping
 
 import numpy as np
@@ -14,13 +12,7 @@ OFF = 0.3  # a power: under muP they are within 0.15 of zero, and a mistake give
 
 
 def comparable(changes: Changes) -> Changes:
-    """Return the layers that every model has. Where their number varies, those that repeat add up."""
-    if len({frozenset(each) for each in changes.values()}) > 1:
-        totals: dict[float, dict[str, float]] = {value: defaultdict(float) for value in changes}
-        for value, layers in changes.items():
-            for name, size in layers.items():
-                totals[value][re.sub(r"\d+", "*", name)] += size
-        changes = totals
+    """Return the layers that every model has, and that changed by a finite amount in each."""
     first = next(iter(changes.values()))
     shared = [name for name in first if all(0 < each.get(name, 0) < np.inf for each in changes.values())]
     return {value: {name: layers[name] for name in shared} for value, layers in changes.items()}
@@ -44,6 +36,8 @@ def scaling_findings(argument: str, base: float, found: Mapping[str, float]) -> 
     for layer, (name, power) in enumerate(found.items()):
         if abs(power) > OFF:
             evidence = f"This layer's own change {'grows' if power > 0 else 'falls'} as {argument} ** {power:.2f}."
-            advice = f"Multiply its learning rate, or its output, by {factor(argument, base, power)}."
+            advice = f"Multiply its learning rate by {factor(argument, base, power)}."
+            if layer == len(found) - 1 and layer and power > 0:
+                advice += " With Adam, the same factor on this last layer's output does as well."
             findings.append(Finding("wrong_scaling", layer, name, FAULT, evidence, advice))
     return findings

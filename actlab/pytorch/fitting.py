@@ -10,9 +10,8 @@ import torch
 from torch import Tensor
 
 from actlab.errors import ActlabError, unknown
-from actlab.pytorch.containers import tensors_in
-from actlab.pytorch.editing import named_parameters
-from actlab.pytorch.isolation import ModelCopy, leaves_behind
+from actlab.pytorch.containers import has_values, tensors_in
+from actlab.pytorch.isolation import ModelCopy, backward_within
 from actlab.pytorch.loops.glance import Glance
 from actlab.pytorch.loops.patches import uncompiled
 from actlab.pytorch.loops.weights import gradient_norm
@@ -25,6 +24,7 @@ T = TypeVar("T")
 
 _NAMED = {"adam": (torch.optim.Adam, {}), "sgd": (torch.optim.SGD, {"momentum": 0.9})}
 _RUNAWAY = 1e3  # times the first loss
+_NUDGE = 0.1  # of the inputs' deviation: models that went on to train kept their fit, and chaotic ones lost it
 
 
 def check_optimiser(optimiser: Any, subject: Subject) -> None:
@@ -60,11 +60,12 @@ def _returned_loss(output: Any) -> Tensor:
 
 @dataclass(frozen=True)
 class Trainee:
-    """A model with its batch and loss, and "adam", "sgd" or the user's optimiser. `values` replace some parameters'."""
+    """A model with its batch and loss, and "adam", "sgd" or the user's optimiser."""
 
     subject: Subject
     optimiser: Any
-    values: Mapping[str, Tensor] = field(default_factory=dict)
+    values: Mapping[str, Tensor] = field(default_factory=dict)  # in place of these parameters'
+    may_memorise: bool = False  # whether a fit counts only if it holds for inputs near the batch
 
     def in_a_copy(self, work: Callable[[Subject, ModelCopy], T]) -> T:
         original = self.subject
@@ -73,8 +74,7 @@ class Trainee:
             torch.set_grad_enabled(True)
             # To share memory costs time at every operator, so it is done only where it spares the frozen weights.
             frozen = sum(each.numel() * (-1 if each.requires_grad else 1) for each in original.model.parameters())
-            values = {name: each.clone() for name, each in self.values.items()}
-            copy = ModelCopy(original.model, original.inputs, original.loss, values, shares=frozen > 0)
+            copy = ModelCopy(original.model, original.inputs, original.loss, self.values, shares=frozen > 0)
             return work(Subject(copy.model, copy.inputs, copy.loss), copy)
 
         return seeded(run, original.seed, accelerators(original.model))
@@ -83,13 +83,10 @@ class Trainee:
         if isinstance(self.optimiser, str):
             kind, options = _NAMED[self.optimiser]
             return kind([each for each in copy.model.parameters() if each.requires_grad], lr=rate, **options)
-        ours = {
-            id(each): copy.stand_ins.parameters[name] for name, each in named_parameters(self.subject.model).items()
-        }
         groups, first = [], _planned_rate(self.optimiser.param_groups[0])
         for group in self.optimiser.param_groups:
             settings = {key: value for key, value in group.items() if key in self.optimiser.defaults}
-            if held := [ours[id(each)] for each in group["params"] if id(each) in ours]:
+            if held := [each for each in map(copy.stand_ins.get, group["params"]) if each is not None]:
                 groups.append(settings | {"params": held, "lr": rate * _planned_rate(group) / first})
         accepted = inspect.signature(kind := type(self.optimiser)).parameters
         return kind(groups, **{key: value for key, value in self.optimiser.defaults.items() if key in accepted})
@@ -123,7 +120,11 @@ class Trainee:
                 last = float(_loss(subject).detach())
             # The whole loss may be some multiple of the term that is compared with a constant.
             fit = min(glance.fits, key=lambda each: each.skill, default=None)
-            return Descent(rate, (*losses, last), last * fit.constant / fit.loss if fit and fit.loss else None)
+            descent = Descent(rate, (*losses, last), last * fit.constant / fit.loss if fit and fit.loss else None)
+            if not self.may_memorise:
+                return descent
+            _nudge(subject.inputs)
+            return descent._replace(nearby=float(_loss(subject).detach()))
 
         return self.in_a_copy(work)
 
@@ -153,8 +154,10 @@ def _loss(subject: Subject) -> Tensor:
 
 
 def _backward(loss: Tensor, copy: ModelCopy) -> None:
-    """Gradients stop at the edge of the copy, so that a graph of the user's survives."""
-    leaves = leaves_behind([loss])
-    ours = [each for each in leaves if copy.stand_ins.get(each) is each]
-    if ours:
-        loss.backward(inputs=ours if len(ours) < len(leaves) else None)
+    backward_within([loss], None, lambda leaf: copy.stand_ins.get(leaf) is leaf)
+
+
+def _nudge(inputs: Any) -> None:
+    for each in tensors_in(inputs):
+        if each.is_floating_point() and each.numel() > 1 and has_values(each):
+            each.data = each.data + _NUDGE * each.data.std().nan_to_num(0) * torch.randn_like(each.data)

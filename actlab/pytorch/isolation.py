@@ -47,6 +47,14 @@ def leaves_behind(ends: list[Tensor]) -> list[Any]:
     return [step.variable for step in steps if hasattr(step, "variable")]
 
 
+def backward_within(ends: list[Tensor], weights: list[Tensor] | None, is_ours: Callable[[Tensor], bool]) -> None:
+    """Run a backward pass that stops at the edge of the copy, so that any graph of the user's survives."""
+    leaves = leaves_behind(ends)
+    if ours := list(filter(is_ours, leaves)):
+        # Reentrant checkpointing refuses `inputs`, so they are named only where they must be.
+        torch.autograd.backward(ends, weights, inputs=ours if len(ours) < len(leaves) else None)
+
+
 class StandIns:
     """The tensors that take the place of the user's. They read the same memory, but have their own gradients."""
 
@@ -119,11 +127,12 @@ class ModelCopy:
         for name, buffer in model.named_buffers():
             stand_ins.of(buffer, partial(_buffer_values, values.get(name), dtype))
         to_input = partial(self._input, first_parameter(model), dtype)
+        differentiable = [each for each in tensors_in(inputs) if each.requires_grad]  # the loss may name these
         inputs = map_tensors(inputs, to_input)
         self.input_tensors = list(tensors_in(inputs))
         in_objects = [each for each in tensors_within(inputs) if stand_ins.get(each) is None]
         self.input_tensors += [stand_ins.put(each, to_input(each)) for each in in_objects]
-        self.counterpart = Copier([model, inputs], [loss], stand_ins.of)
+        self.counterpart = Copier([model, inputs, differentiable], [loss], stand_ins.of)
         self.model, self.inputs, self.loss = map(self.counterpart, (model, inputs, loss))
         run_eagerly()
         if shares:

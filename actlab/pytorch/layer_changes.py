@@ -1,5 +1,7 @@
-"""Each layer's own part of the change that a few steps make: the size of (W - W0) x."""
+"""Each layer's own part of the change that a few steps make."""
 
+import re
+from collections import defaultdict
 from typing import Any
 
 import torch
@@ -11,7 +13,7 @@ from actlab.pytorch.containers import tensors_in
 from actlab.pytorch.editing import named_parameters
 from actlab.pytorch.fitting import Trainee
 from actlab.pytorch.isolation import ModelCopy
-from actlab.pytorch.process_state import FunctionMode
+from actlab.pytorch.process_state import FunctionMode, accelerators, seed_torch
 from actlab.pytorch.reductions import moments
 from actlab.pytorch.subjects import Subject
 from actlab.traces import functions
@@ -61,7 +63,7 @@ class _Changes(FunctionMode):
 
 
 def layer_changes(trainee: Trainee, rate: float) -> dict[str, float]:
-    """Return the change by each layer's name, for the layers that changed."""
+    """Return the size of (W - W0) x by each layer's name, for the layers that changed."""
     originals = named_parameters(trainee.subject.model)
 
     def work(subject: Subject, copy: ModelCopy) -> dict[str, float]:
@@ -71,5 +73,37 @@ def layer_changes(trainee: Trainee, rate: float) -> dict[str, float]:
         with _Changes(first) as changes:
             subject.call()
         return {name.removesuffix(".weight"): size for name, size in changes.sizes.items() if size > 0}
+
+    return trainee.in_a_copy(work)
+
+
+def _output(subject: Subject) -> Tensor:
+    """Return the model's first output that is more than a loss, under the same random draws each time."""
+    seed_torch(subject.seed, accelerators(subject.model))
+    floats = [each.detach() for each in tensors_in(subject.call()) if each.is_floating_point()]
+    return next((each for each in floats if each.ndim), floats[0])
+
+
+def group_changes(trainee: Trainee, rate: float) -> dict[str, float]:
+    """Return how far each group of layers has moved the output. A group's names differ only in their numbers.
+
+    This is the measure for models of different depths, where what counts is the sum over many layers.
+    """
+    originals, groups = named_parameters(trainee.subject.model), defaultdict(list)
+    for name, each in originals.items():
+        if each.ndim > 1 and each.requires_grad:
+            groups[re.sub(r"\d+", "*", name.removesuffix(".weight"))].append(name)
+
+    def work(subject: Subject, copy: ModelCopy) -> dict[str, float]:
+        trainee.train(subject, copy, rate, STEPS)
+        output, sizes = _output(subject), {}
+        for group, names in groups.items():
+            trained = {name: copy.stand_ins.parameters[name].data for name in names}
+            for name in names:
+                copy.stand_ins.parameters[name].data = originals[name].data.clone()
+            sizes[group if group != "*" else "all layers"] = moments(output - _output(subject)).rms
+            for name in names:
+                copy.stand_ins.parameters[name].data = trained[name]
+        return sizes
 
     return trainee.in_a_copy(work)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from actlab.errors import ActlabError
 from actlab.pytorch.containers import rows_of, tensors_in
-from actlab.pytorch.isolation import leaves_behind
+from actlab.pytorch.isolation import backward_within
 from actlab.pytorch.subjects import Subject
 from actlab.pytorch.tracer import Tracer
 from actlab.traces.functions import Role
@@ -120,11 +120,6 @@ def run_backward(tracer: Tracer, outputs: list[Tensor], loss: Tensor | None, see
     """Run the backward pass, outside any graph of the user's. Return the factor that the gradients are scaled by."""
     ends = [each for each in (outputs if loss is None else [loss]) if each.requires_grad]
     ends = [each.values() if each.layout is torch.jagged else each for each in ends]
-    leaves = leaves_behind(ends)
-    ours = list(filter(tracer.origins.owns, leaves))
-    if not ours:
-        return 1.0
-    weights, scale = _random_weights(ends, seed) if loss is None else (None, 1.0)
-    # Reentrant checkpointing refuses `inputs`, so they are named only where they must be.
-    torch.autograd.backward(ends, weights, inputs=ours if len(ours) < len(leaves) else None)
+    weights, scale = _random_weights(ends, seed) if ends and loss is None else (None, 1.0)
+    backward_within(ends, weights, tracer.origins.owns)
     return scale

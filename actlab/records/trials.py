@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 
 class Descent(NamedTuple):
-    """The loss before each step and after the last, at one rate. `constant` is a constant output's, if known."""
+    """The loss before each step and after the last, at one rate."""
 
     rate: float
     losses: tuple[float, ...]
-    constant: float | None = None
+    constant: float | None = None  # the loss of a constant output, if that is known
+    nearby: float | None = None  # the last loss on slightly changed inputs, if that was measured
 
     @property
     def steps(self) -> int:
