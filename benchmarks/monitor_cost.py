@@ -1,11 +1,10 @@
 """What `monitor` adds to a training run's time and peak memory, and what a long run leaves it holding.
 
-    python benchmarks/monitor_cost.py [STEPS OF THE LONG RUN]
+    python benchmarks/monitor_cost.py [peers | memory | long]
 
-It needs Linux for the peak memory. The times include the first batch's probe.
+The times include the first batch's probe. `peers` needs torch-audit and torchmortem. `memory` and `long` need Linux.
 """
 
-import json
 import re
 import statistics
 import subprocess
@@ -32,35 +31,70 @@ def transformer(width):
     )
 
 
-# The model, its width, the batch, the steps of a run, and how many pairs of runs.
-CASES = {"MLP": (mlp, 64, 32, 2000, 5), "transformer": (transformer, 128, 32, 300, 2)}
+# The model, its width, the batch, the steps of a run, and how many rounds of runs.
+CASES = {"MLP": (mlp, 64, 32, 4000, 5), "transformer": (transformer, 128, 48, 500, 2)}
 
 
-def train(make, width, batch, steps):
+def torch_audit(model, optimiser):
+    from torch_audit import autopatch
+
+    autopatch(model, optimizer=optimiser, every_n_steps=10, reporters=[])
+    return nullcontext()
+
+
+def torchmortem(model, optimiser):
+    from torchmortem import Autopsy
+
+    return Autopsy(model, optimizer=optimiser)
+
+
+WATCHERS = {"plain": lambda *_: nullcontext(), "actlab": lambda *_: actlab.monitor()}
+PEERS = {"torch-audit, at every tenth step": torch_audit, "torchmortem": torchmortem}
+
+
+def train(watcher, make, width, batch, steps):
+    """Return the time of the first step, and the mean time of all."""
     torch.manual_seed(0)
     model, x = make(width), torch.randn(64, batch, 64)
-    optimiser, labels = torch.optim.Adam(model.parameters(), 1e-3), x[..., :10].argmax(2)
-    start = time.perf_counter()
-    for step in range(steps):
-        optimiser.zero_grad()
-        nn.functional.cross_entropy(model(x[step % 64]), labels[step % 64]).backward()
-        optimiser.step()
-    return (time.perf_counter() - start) / steps
+    optimiser, labels = torch.optim.Adam(model.parameters(), 1e-3, fused=True), x[..., :10].argmax(2)
+    start, first = time.perf_counter(), None
+    with watcher(model, optimiser) as watching:
+        for step in range(steps):
+            optimiser.zero_grad()
+            (loss := nn.functional.cross_entropy(model(x[step % 64]), labels[step % 64])).backward()
+            optimiser.step()
+            if watcher is torchmortem:
+                watching.step(loss=loss.item())
+            first = first or time.perf_counter() - start
+    return first, (time.perf_counter() - start) / steps
 
 
-def watched(*case):
-    with actlab.monitor():
-        return train(*case)
+def compare(watchers, name, *case, rounds):
+    """The watchers take turns, so that they meet the same machine."""
+    for watcher in watchers.values():
+        train(watcher, *case[:3], 3)
+    times = [{label: train(watcher, *case) for label, watcher in watchers.items()} for _ in range(rounds)]
+    print(f"{name}: a step takes {1000 * statistics.median(each['plain'][1] for each in times):.2f} ms")
+    for label in list(watchers)[1:]:
+        ratio = statistics.median(each[label][1] / each["plain"][1] for each in times)
+        first = statistics.median(each[label][0] for each in times)
+        print(f"  {label}: {ratio:.3f} times as long, with {first:.2f} s for the first step", flush=True)
 
 
 def megabytes(field):
     return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
-def peak(is_watched):
-    with actlab.monitor() if is_watched else nullcontext():
-        train(transformer, 256, 128, 11)
+def peak(label):
+    train(WATCHERS[label], transformer, 256, 128, 11)
     return megabytes("VmHWM")
+
+
+def median_peak(label):
+    """The allocator's luck moves one process's peak by several percent."""
+    return statistics.median(
+        float(subprocess.check_output([sys.executable, __file__, "peak", label])) for _ in range(5)
+    )
 
 
 def long_run(steps):
@@ -75,15 +109,17 @@ def long_run(steps):
                 print(f"After {step:,} steps: {megabytes('VmRSS'):.1f} MB in memory, {size / 1024:.0f} kB on disk")
 
 
-if sys.argv[1:2] == ["peak"]:
-    print(peak(json.loads(sys.argv[2])))
-elif sys.argv[1:]:
-    long_run(int(sys.argv[1]))
-else:
-    for name, (*case, pairs) in CASES.items():
-        watched(*case[:3], 3)
-        times = [(train(*case), watched(*case)) for _ in range(pairs)]
-        plain, ratio = statistics.median(each for each, _ in times), statistics.median(b / a for a, b in times)
-        print(f"{name}: a step of {1000 * plain:.2f} ms takes {ratio:.3f} times as long", flush=True)
-    plain, ours = (float(subprocess.check_output([sys.executable, __file__, "peak", each])) for each in ("0", "1"))
-    print(f"Peak memory: {ours / plain:.3f} times {plain:.0f} MB")
+match sys.argv[1:]:
+    case ["peak", label]:
+        print(peak(label))
+    case ["memory"]:
+        plain, ours = map(median_peak, WATCHERS)
+        print(f"Peak memory: {ours / plain:.3f} times {plain:.0f} MB")
+    case ["long"]:
+        long_run(1_000_000)
+    case other:
+        for name, (*case, rounds) in CASES.items():
+            if other == ["peers"]:
+                compare(WATCHERS | PEERS, name, *case[:3], case[3] // 4, rounds=1)
+            else:
+                compare(WATCHERS, name, *case, rounds=rounds)

@@ -241,6 +241,14 @@ def labels_apart():
     fit(model := network(), adam(model), data=[(x, y.roll(1)) for x, y in batches(220)])
 
 
+@broken("not_learning", 0)
+def labels_apart_under_a_loss_by_hand():
+    def loss(logits, y):
+        return -(F.one_hot(y, 4) * logits.log_softmax(1)).sum(1).mean()
+
+    fit(model := network(), adam(model), loss=loss, data=[(x, y.roll(1)) for x, y in batches(220)])
+
+
 @broken("loss_mismatch", 0, "5")
 def relu_on_logits():
     fit(model := network(nn.ReLU()), adam(model), 5)

@@ -15,7 +15,8 @@ from actlab.traces import functions
 _LEAST_ROWS, _ROWS, _NUMBERS = 4, 32, 2**15
 _OVER_CLASSES = ("cross_entropy", "nll_loss", "kl_div")
 _BINARY = ("binary_cross_entropy", "binary_cross_entropy_with_logits")
-COMPARING = frozenset({*_OVER_CLASSES, *_BINARY, "gather"}) | functions.REGRESSION_LOSSES | functions.DIFFERENCES
+_PICKING = ("gather", "mul", "rmul")  # as cross-entropy that is written by hand does
+COMPARING = frozenset({*_OVER_CLASSES, *_BINARY, *_PICKING}) | functions.REGRESSION_LOSSES | functions.DIFFERENCES
 
 
 def _labelled_rows(scores: Tensor, labels: Tensor, ignored: int) -> tuple[Tensor, Tensor]:
@@ -56,13 +57,19 @@ def _by_number(name: str, prediction: Tensor, targets: Tensor) -> Fit | None:
     return Fit(float((prediction - targets).square().mean()), float((mean - targets).square().mean()))
 
 
+def _of_picked(name: str, scores: Tensor, choice: Tensor) -> Fit | None:
+    """Return the fit of log-probabilities that are gathered by their labels, or multiplied by one-hot rows."""
+    if name == "gather":
+        is_a_label = choice.numel() == scores.numel() // scores.shape[-1]
+        return _over_classes(scores, choice.reshape(scores.shape[:-1]), -1) if is_a_label else None
+    is_one_hot = choice.shape == scores.shape and (choice.amax(-1) == 1).all() and (choice.sum(-1) == 1).all()
+    return _over_classes(scores, choice, -1) if is_one_hot and scores.ndim > 1 else None
+
+
 def _fit(call: Call, first: Tensor, second: Tensor) -> Fit | None:
-    if call.name == "gather":  # of log-probabilities, by their labels
-        is_a_choice = (
-            first.grad_fn.name().startswith("LogSoftmax") and second.numel() == first.numel() // first.shape[-1]
-        )
-        return _over_classes(first.detach(), second.reshape(first.shape[:-1]), -1) if is_a_choice else None
     prediction = first.detach()
+    if call.name in _PICKING:
+        return _of_picked(call.name, prediction, second) if first.grad_fn.name().startswith("LogSoftmax") else None
     if call.name in _OVER_CLASSES and prediction.ndim > 1:
         targets = second.exp() if call.keywords.get("log_target") else second
         if call.name != "kl_div":
