@@ -70,8 +70,8 @@ def _is_far_better(loss: float, descent: Descent) -> bool:
 
 
 def fits(descent: Descent) -> bool:
-    """Return whether the batch is fitted far better than a constant output fits it."""
-    return math.isfinite(descent.last) and _is_far_better(min(descent.losses[-3:]), descent)
+    """Return whether the batch is fitted far better than a constant output fits it, at some step."""
+    return math.isfinite(descent.last) and _is_far_better(min(descent.losses[1:]), descent)
 
 
 def learns(descent: Descent) -> bool:
