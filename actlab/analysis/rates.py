@@ -11,7 +11,8 @@ STEPS = 20  # at each rate
 _ADAMS_START, _SGDS_SHARE = 3e-3, 0.1  # the second is of the rate that would remove the whole loss in one step
 _LEAST_START, _GREATEST_START = 1e-4, 1  # a rate that is far too high runs away, and so costs only a few steps
 _LOWEST, _HIGHEST = -18, 6  # rungs: 1e-9 and 1,000
-_FITS = 0.6  # of a constant output's loss, or else of the first
+_FAR = 0.4  # the skill of a model that fits its batch
+UNDER_WAY = 0.15  # the skill that will do where a probe finds nothing wrong, as a VAE or a large batch fits slowly
 _CRAWLS = 0.05  # of the loss: a fall this small is far from the best rate
 _TOO_LOW = 30  # times under the rate to use
 
@@ -63,20 +64,14 @@ def search(
     return [tried[rung] for rung in sorted(tried)]
 
 
-def _is_far_better(loss: float, descent: Descent) -> bool:
-    if descent.constant is not None and descent.constant > 0:
-        return loss < _FITS * descent.constant and _fall(descent) > -_CRAWLS
-    return descent.losses[0] - loss > (1 - _FITS) * abs(descent.losses[0])
+def fits(descent: Descent, enough: float = _FAR) -> bool:
+    """Return whether the batch is fitted far better than a constant output fits it, by a descent that ends well."""
+    return descent.skill > enough and _fall(descent) > -_CRAWLS
 
 
-def fits(descent: Descent) -> bool:
-    """Return whether the batch is fitted far better than a constant output fits it, at some step."""
-    return math.isfinite(descent.last) and _is_far_better(min(descent.losses[1:]), descent)
-
-
-def learns(descent: Descent) -> bool:
+def learns(descent: Descent, enough: float = _FAR) -> bool:
     """Return whether the batch is fitted, and not just by memorising its very numbers."""
-    return fits(descent) and (descent.nearby is None or _is_far_better(descent.nearby, descent))
+    return fits(descent, enough) and descent.nearby_skill > enough
 
 
 def best_of(descents: Sequence[Descent]) -> Descent:

@@ -1,6 +1,6 @@
 """Whether each layer's change stays the same size as a model grows, so that its learning rate carries over."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -9,19 +9,53 @@ from actlab.records.findings import FAULT, Finding
 Changes = Mapping[float, Mapping[str, float]]  # by the argument's value, and then by layer
 
 OFF = 0.3  # a power: under muP they are within 0.15 of zero, and a mistake gives 0.5 or 1
+_LEAST_SEEDS, _STANDARD_ERRORS = 3, 3
 
 
-def comparable(changes: Changes) -> Changes:
-    """Return the layers that every model has, and that changed by a finite amount in each."""
-    first = next(iter(changes.values()))
-    shared = [name for name in first if all(0 < each.get(name, 0) < np.inf for each in changes.values())]
-    return {value: {name: layers[name] for name in shared} for value, layers in changes.items()}
+def _over_seeds(seeds: Sequence[Changes]) -> list[Changes]:
+    """Return the seeds with only those layers that changed by a finite amount in every model."""
+    models = [layers for changes in seeds for layers in changes.values()]
+    shared = [name for name in models[0] if all(0 < each.get(name, 0) < np.inf for each in models)]
+    return [{value: {name: layers[name] for name in shared} for value, layers in each.items()} for each in seeds]
+
+
+def pooled(seeds: Sequence[Changes]) -> Changes:
+    """Return each layer's geometric mean over the seeds."""
+    seeds = _over_seeds(seeds)
+    return {
+        value: {name: float(np.exp(np.mean([np.log(each[value][name]) for each in seeds]))) for name in layers}
+        for value, layers in seeds[0].items()
+    }
 
 
 def powers(changes: Changes) -> dict[str, float]:
     """Return the power of the argument that each layer's change grows as."""
     values, names = np.log(list(changes)), next(iter(changes.values()))
     return {name: float(np.polyfit(values, np.log([each[name] for each in changes.values()]), 1)[0]) for name in names}
+
+
+def _found(seeds: Sequence[Changes]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the size of each layer's mean power, and its standard error."""
+    found = np.array([list(powers(each).values()) for each in _over_seeds(seeds)])
+    return np.abs(found.mean(0)), found.std(0, ddof=len(seeds) > 1) / len(seeds) ** 0.5
+
+
+def is_settled(seeds: Sequence[Changes]) -> bool:
+    """Return whether more seeds would hardly change the answer. A narrow layer's change is noisy."""
+    size, error = _found(seeds)
+    if len(seeds) < _LEAST_SEEDS:
+        return bool((size < OFF / 2).all())
+    return bool((np.abs(size - OFF) > _STANDARD_ERRORS * error).all())
+
+
+def wrong_powers(seeds: Sequence[Changes]) -> dict[str, float]:
+    """Return the powers that are off by more than their own standard error."""
+    size, error = _found(seeds)
+    return {
+        name: power
+        for (name, power), is_off in zip(powers(pooled(seeds)).items(), size - error > OFF, strict=True)
+        if is_off
+    }
 
 
 def factor(argument: str, base: float, power: float) -> str:
@@ -31,13 +65,16 @@ def factor(argument: str, base: float, power: float) -> str:
     return {1: f"sqrt({ratio})", 2: ratio}.get(halves, f"({ratio}) ** {halves / 2:g}")
 
 
-def scaling_findings(argument: str, base: float, found: Mapping[str, float]) -> list[Finding]:
-    findings = []
-    for layer, (name, power) in enumerate(found.items()):
-        if abs(power) > OFF:
-            evidence = f"This layer's own change {'grows' if power > 0 else 'falls'} as {argument} ** {power:.2f}."
-            advice = f"Multiply its learning rate by {factor(argument, base, power)}."
-            if layer == len(found) - 1 and layer and power > 0:
-                advice += " With Adam, the same factor on this last layer's output does as well."
-            findings.append(Finding("wrong_scaling", layer, name, FAULT, evidence, advice))
+def scaling_findings(argument: str, seeds: Sequence[Changes], adds_layers: bool) -> list[Finding]:
+    base, layers = next(iter(pooled(seeds).items()))
+    findings, names = [], list(layers)
+    for name, power in wrong_powers(seeds).items():
+        subject = "The change that these layers make to the output" if adds_layers else "This layer's own change"
+        evidence = f"{subject} {'grows' if power > 0 else 'falls'} as {argument} ** {power:.2f}."
+        advice = f"Multiply its learning rate by {factor(argument, base, power)}."
+        if adds_layers and power < 0:
+            advice = f"The deeper models may be losing their signal. Run a trial at the largest {argument} by itself."
+        elif name == names[-1] and len(names) > 1 and power > 0 and not adds_layers:
+            advice += " If it is the read-out, under Adam the same factor on its output does as well."
+        findings.append(Finding("wrong_scaling", names.index(name), name, FAULT, evidence, advice))
     return findings

@@ -15,7 +15,7 @@ _LEAST_VALUES = 3
 
 def _varied(over: Any) -> dict[str, list[Any]]:
     """Return the one argument that is varied, with its values in rising order."""
-    given = read_arguments(over)
+    given = read_arguments(over, "over")
     if len(given) > 1:
         raise ActlabError("over: vary one argument at a time")
     found = {}
@@ -25,6 +25,8 @@ def _varied(over: Any) -> dict[str, list[Any]]:
             raise ActlabError(f"over: the values of {name} must be numbers over zero, as in {name}=64,128,256")
         if len(set(values)) < _LEAST_VALUES:
             raise ActlabError(f"over: give {name} at least three different values, to fit a power to")
+        if max(values) < 2 * min(values):
+            raise ActlabError(f"over: the largest {name} must be at least twice the smallest, to fit a power to")
         found[name] = sorted({int(each) if isinstance(each, Integral) else float(each) for each in values})
     return found
 

@@ -23,7 +23,7 @@ def _value(text: str) -> Any:
         return _WORDS.get(text.strip().lower(), text)
 
 
-def read_arguments(given: Any) -> dict[str, Any]:
+def read_arguments(given: Any, key: str = "arg") -> dict[str, Any]:
     """Return the arguments, from a mapping or from texts NAME=VALUE."""
     if given is None or isinstance(given, Mapping):
         return dict(given or {})
@@ -31,9 +31,9 @@ def read_arguments(given: Any) -> dict[str, Any]:
     for text in given if isinstance(given, list | tuple) else [given]:
         name, equals, value = (part.strip() for part in str(text).partition("="))
         if not (equals and name.isidentifier()):
-            raise ActlabError(f"arg: expected NAME=VALUE, found {quote(text)}")
+            raise ActlabError(f"{key}: expected NAME=VALUE, found {quote(text)}")
         if name in found:
-            raise ActlabError(f"arg: {name} is given twice")
+            raise ActlabError(f"{key}: {name} is given twice")
         found[name] = _value(value)
     return found
 

@@ -4,20 +4,22 @@ import hashlib
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
-from actlab.analysis import rates, scaling
+from actlab.analysis import rates
 from actlab.analysis.rules.inputs import CHAOTIC
-from actlab.analysis.rules.wiring import LABEL_LEAK, MIXED_SAMPLES
 from actlab.errors import ActlabError
 from actlab.models.arguments import as_recorded
 from actlab.models.probing import judged_result
 from actlab.models.repairing import RepairSearch
 from actlab.models.requests import ModelRequest
-from actlab.pytorch import layer_changes
+from actlab.models.varying import Variation, vary
 from actlab.pytorch.editing import edited_values, named_parameters
 from actlab.pytorch.examination import examine
-from actlab.pytorch.fitting import Trainee, check_optimiser, own_rate
+from actlab.pytorch.fitting import Trainee
+from actlab.pytorch.isolation import first_parameter
+from actlab.pytorch.optimisers import check_optimiser, own_rate
 from actlab.pytorch.passes import Setup
 from actlab.records.findings import FAULT, Finding
 from actlab.records.measurement import Progress
@@ -29,9 +31,12 @@ from actlab.results.provenance import versions
 
 MOST_STEPS, _SEARCH, _LONGER = 200, 120, 40
 _HOPELESS = (Cause.OUT_OF_REACH, Cause.NO_CURVATURE, Cause.NO_LOGARITHMS, Cause.BROADCAST)
-_UNSEEN_BY_A_TRIAL = (MIXED_SAMPLES.kind, LABEL_LEAK.kind)  # such a model fits one batch well
-_USUAL_RATE = 1e-3
-_GENTLER = 30  # times under the rate to use: one layer's change then hardly alters what the next is given
+# Mistakes in the code, which rest on no threshold. A model may fit one batch in spite of them.
+_UNSEEN_BY_A_TRIAL = (
+    *("mixed_samples", "label_leak", "no_gradient", "detached"),
+    *("softmax_before_loss", "loss_mismatch", "linear_network"),
+)
+_IN_FLOAT16 = "An optimiser's small numbers round to zero in float16. Keep the weights in float32, and use autocast."
 _MEMORISED = "It fits these very inputs, but not ones that differ from them by a tenth, so it only memorises the batch."
 
 
@@ -75,10 +80,17 @@ def _after_fix(trainee: Trainee, request: ModelRequest, budget: _Budget) -> Iter
             yield f"After `fix`, it doesn't learn within the {left} steps that were left."
 
 
-def _unexplained(best: Descent) -> Finding:
-    evidence = f"The least loss at any rate is {best.last:.3g}, from {best.losses[0]:.3g}, and a probe finds no fault."
-    advice = "Try a smaller batch, and check that the inputs differ and that the loss compares the right things."
-    return Finding("not_learning", 0, "the model", FAULT, evidence, advice)
+def _unexplained(best: Descent, trainee: Trainee) -> Finding:
+    if math.isfinite(best.last):
+        evidence = (
+            f"At best the loss goes from {best.losses[0]:.3g} to {best.last:.3g}, and yet the batch isn't fitted."
+        )
+        advice = "Try a smaller batch. Check that the inputs differ, and the loss's sign and what it compares."
+    else:
+        evidence = "The loss runs away at every rate."
+        is_half = str(first_parameter(trainee.subject.model).dtype) == "torch.float16"
+        advice = _IN_FLOAT16 if is_half else "Run `monitor` on its training, which names the source of the first NaN."
+    return Finding("not_learning", 0, "the model", FAULT, f"{evidence} A probe finds no fault.", advice)
 
 
 class _Outcome(NamedTuple):
@@ -109,52 +121,17 @@ def _train(trainee: Trainee, request: ModelRequest, budget: _Budget) -> _Outcome
     best, evidence = rates.best_of(descents), list(descents)
     if math.isfinite(best.last) and not any(map(rates.fits, descents)):
         evidence.append(budget.descend(trainee, best.rate, _LONGER if may_be_fixed else budget.left - rates.STEPS))
-    if any(map(rates.learns, evidence)):
-        findings = [each for each in probed.findings if each.kind in _UNSEEN_BY_A_TRIAL]
+    is_sound = probed.healthy and not may_be_fixed
+    if any(map(rates.learns, evidence)) or (is_sound and rates.learns(evidence[-1], rates.UNDER_WAY)):
+        findings, shown = [each for each in probed.findings if each.kind in _UNSEEN_BY_A_TRIAL], list(descents)
         if own := own_rate(trainee.optimiser):
-            known = next((each for each in descents if each.rate == own), None)
-            findings += rates.own_rate_findings(known or budget.descend(trainee, own, rates.STEPS), descents)
-        return _Outcome(descents, rates.rate_to_use(descents), findings, [])
-    findings = probed.findings if probed.healthy is False else [*probed.findings, _unexplained(best)]
+            if all(each.rate != own for each in descents):
+                shown.append(budget.descend(trainee, own, rates.STEPS))
+            findings += rates.own_rate_findings(next(each for each in shown if each.rate == own), descents)
+        return _Outcome(sorted(shown), rates.rate_to_use(descents), findings, [])
+    findings = probed.findings if probed.healthy is False else [*probed.findings, _unexplained(best, trainee)]
     notes = [_MEMORISED] if any(map(rates.fits, evidence)) else []
     return _Outcome(descents, None, findings, [*notes, *(_after_fix(trainee, request, budget) if may_be_fixed else ())])
-
-
-class _Scaling(NamedTuple):
-    rows: list[Row]
-    findings: list[Finding]
-    notes: list[str]
-
-
-def _vary(
-    request: ModelRequest, optimiser: Any, argument: str, values: Sequence[float], first: Trainee, rate: float | None
-) -> _Scaling:
-    """Measure each layer's change at each value. A builder's own rate may depend on the value, and keeps doing so."""
-    base = own_rate(first.optimiser)
-    gentle = (rate or base or _USUAL_RATE) / _GENTLER
-
-    def built(value: float) -> Trainee:
-        return _trainee(replace(request, arguments={**request.arguments, argument: value}), optimiser)
-
-    def changes_of(trainee: Trainee) -> dict[str, float]:
-        own = own_rate(trainee.optimiser)
-        return measure(trainee, gentle * own / base if own and base else gentle)
-
-    first_names, next_names = (named_parameters(each.subject.model).keys() for each in (first, built(values[1])))
-    measure = layer_changes.layer_changes if first_names == next_names else layer_changes.group_changes
-    changes = scaling.comparable({value: changes_of(built(value)) for value in values})
-    if not all(changes.values()):
-        raise ActlabError(f"over: no layer changed by a finite amount at every {argument}, so none can be compared")
-    powers = scaling.powers(changes)
-    rows: list[Row] = [
-        {"stack": request.name, "value": float(value), "site": name, "change": size, "power": powers[name]}
-        for value, layers in changes.items()
-        for name, size in layers.items()
-    ]
-    notes = []
-    if (steepest := max(powers.values())) > scaling.OFF:
-        notes = [f"As the model stands, multiply the whole rate by {scaling.factor(argument, values[0], steepest)}."]
-    return _Scaling(rows, scaling.scaling_findings(argument, values[0], powers), notes)
 
 
 def try_model(
@@ -162,16 +139,16 @@ def try_model(
 ) -> TrialResult:
     first = replace(request, arguments={**request.arguments, **{name: values[0] for name, values in over.items()}})
     trainee, budget, label = _trainee(first, optimiser), _Budget(progress), request.name
-    outcome, scaled = _train(trainee, first, budget), _Scaling([], [], [])
+    outcome, scaled = _train(trainee, first, budget), Variation()
     for argument, values in over.items():
-        scaled = _vary(request, optimiser, argument, values, trainee, outcome.rate)
+        scaled = vary(request, argument, values, partial(_trainee, optimiser=optimiser), outcome.rate)
     findings, learns = (*outcome.findings, *scaled.findings), outcome.rate is not None
     losses: list[Row] = [
         {"stack": label, "rate": each.rate, "step": step, "loss": loss}
         for each in outcome.descents
         for step, loss in enumerate(each.losses)
     ]
-    rows = {"rates": losses, "scaling": scaled.rows}
+    rows = {"rates": losses, "scaling": list(scaled.rows)}
     name = trainee.optimiser if isinstance(trainee.optimiser, str) else type(trainee.optimiser).__name__
     config = {"trial": request.source, "optimizer": name, "seed": request.keys.seed}
     config |= {key: value for key, value in (("args", as_recorded(request.arguments)), ("over", dict(over))) if value}

@@ -12,9 +12,10 @@ _MOST_FACTORISED, _SCRAMBLES = 1024, 2
 _AT_ONCE = 2**17  # numbers: few enough to stay in the cache
 
 
-def named_parameters(model: Any) -> dict[str, Any]:
+def named_parameters(model: Any, with_ties: bool = False) -> dict[str, Any]:
     """A Keras model's are named by their layers, without the containers that hold them for PyTorch."""
-    return {name.rpartition("_torch_params.")[2]: each for name, each in model.named_parameters()}
+    found = model.named_parameters(remove_duplicate=False) if with_ties else model.named_parameters()
+    return {name.rpartition("_torch_params.")[2]: each for name, each in found}
 
 
 def _normal(shape: Any, seed: int) -> Any:

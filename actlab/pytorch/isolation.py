@@ -103,10 +103,10 @@ def _buffer_values(given: Any, dtype: torch.dtype | None, own: Tensor) -> Any:
 
 
 class ModelCopy:
-    """A model, its inputs and its loss, none of which can reach the user's own. It is made inside `seeded`.
+    """A model, its inputs, its loss and any optimiser, none of which can reach the user's own.
 
-    `values` replace those of some parameters or buffers. `dtype` replaces their format, and that of the inputs.
-    Unless it `shares` the original's memory, it has its own from the start.
+    It is made inside `seeded`. `values` replace those of some parameters or buffers. `dtype` replaces their format,
+    and that of the inputs. Unless it `shares` the original's memory, it has its own from the start.
     """
 
     def __init__(
@@ -117,6 +117,7 @@ class ModelCopy:
         values: Mapping[str, Tensor],
         dtype: torch.dtype | None = None,
         shares: bool = True,
+        optimiser: Any = None,
     ) -> None:
         self.stand_ins = stand_ins = StandIns(shares)
         for name, parameter in named_parameters(model).items():
@@ -127,13 +128,13 @@ class ModelCopy:
         for name, buffer in model.named_buffers():
             stand_ins.of(buffer, partial(_buffer_values, values.get(name), dtype))
         to_input = partial(self._input, first_parameter(model), dtype)
-        differentiable = [each for each in tensors_in(inputs) if each.requires_grad]  # the loss may name these
         inputs = map_tensors(inputs, to_input)
         self.input_tensors = list(tensors_in(inputs))
         in_objects = [each for each in tensors_within(inputs) if stand_ins.get(each) is None]
         self.input_tensors += [stand_ins.put(each, to_input(each)) for each in in_objects]
-        self.counterpart = Copier([model, inputs, differentiable], [loss], stand_ins.of)
+        self.counterpart = Copier([model, inputs, optimiser], [loss], stand_ins.of)
         self.model, self.inputs, self.loss = map(self.counterpart, (model, inputs, loss))
+        self.optimiser = self.counterpart(optimiser)
         run_eagerly()
         if shares:
             stand_ins.memory.install()

@@ -1,5 +1,6 @@
 """Each layer's own part of the change that a few steps make."""
 
+import math
 import re
 from collections import defaultdict
 from typing import Any
@@ -11,38 +12,56 @@ from actlab.pytorch import adjustments
 from actlab.pytorch.call_attributes import Call
 from actlab.pytorch.containers import tensors_in
 from actlab.pytorch.editing import named_parameters
-from actlab.pytorch.fitting import Trainee
-from actlab.pytorch.isolation import ModelCopy
+from actlab.pytorch.fitting import Trainee, Training
+from actlab.pytorch.isolation import StandIns
 from actlab.pytorch.process_state import FunctionMode, accelerators, seed_torch
 from actlab.pytorch.reductions import moments
 from actlab.pytorch.subjects import Subject
 from actlab.traces import functions
 
 STEPS = 3
-_LAYERS = functions.MATRIX_PRODUCTS | functions.CONVOLUTIONS | functions.EMBEDDINGS
+_RECURRENT = functions.RECURRENT | functions.CELLS
+_LAYERS = functions.MATRIX_PRODUCTS | functions.CONVOLUTIONS | functions.EMBEDDINGS | _RECURRENT
 
 
 class _Changes(FunctionMode):
     """Makes each layer's call again with the weights that it began with. A factor on its result counts as its own."""
 
-    def __init__(self, first: dict[int, tuple[str, Tensor]]) -> None:
+    def __init__(self, original: Subject, stand_ins: StandIns) -> None:
         super().__init__()
         self.sizes: dict[str, float] = {}
-        self._first = first  # each matrix's name and first values, by the trained one's identity
+        self._original = original
+        self._first: dict[int, Tensor] = {}  # each matrix's first values, by the trained one's identity
+        self._names: dict[int, list[str]] = defaultdict(list)  # a tied matrix has several
+        self._functions: dict[int, list[str]] = defaultdict(list)  # those that have used it so far
         self._latest: tuple[str, Tensor] | None = None
+        for name, each in named_parameters(original.model, with_ties=True).items():
+            if each.ndim > 1 and each.requires_grad:
+                self._first[key := id(stand_ins.get(each))] = each.detach()
+                self._names[key].append(name.removesuffix(".weight"))
 
-    def _measure(self, call: Call, result: Tensor) -> None:
+    def _new_use(self, key: int, function: str) -> str | None:
+        """Return the name of a matrix's first use by this function, as a tied read-out's follows its embedding's."""
+        names, used = self._names[key], self._functions[key]
+        if function in used:
+            return None
+        used.append(function)
+        return names[len(used) - 1] if len(used) <= len(names) else f"{names[0]}:{function}"
+
+    @torch.no_grad()
+    def _result(self, call: Call) -> Tensor:
+        seed_torch(self._original.seed, accelerators(self._original.model))  # a recurrent layer may have dropout
+        return next(tensors_in(call.run()))
+
+    def _measure(self, call: Call, result: Any) -> None:
         for given in tensors_in((call.args, call.keywords)):
-            name, first = self._first.get(id(given if given._base is None else given._base), (None, None))
-            if name and first is not None and name not in self.sizes:
-                before = (
-                    first
-                    if given._base is None
-                    else first.as_strided(given.shape, given.stride(), given.storage_offset())
-                )
-                with torch.no_grad():
-                    self.sizes[name] = moments(result - call.replacing(given, before).run()).rms
-                self._latest = name, result
+            key = id(given if given._base is None else given._base)
+            if key in self._first and (name := self._new_use(key, call.name)):
+                first = self._first[key]
+                if given._base is not None:
+                    first = first.as_strided(given.shape, given.stride(), given.storage_offset())
+                self.sizes[name] = moments(self._result(call) - self._result(call.replacing(given, first))).rms
+                self._latest = name, next(tensors_in(result))
 
     def __torch_function__(self, function: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
         call = Call(function, functions.name_of(function), args, kwargs or {})
@@ -64,15 +83,13 @@ class _Changes(FunctionMode):
 
 def layer_changes(trainee: Trainee, rate: float) -> dict[str, float]:
     """Return the size of (W - W0) x by each layer's name, for the layers that changed."""
-    originals = named_parameters(trainee.subject.model)
 
-    def work(subject: Subject, copy: ModelCopy) -> dict[str, float]:
-        trainee.train(subject, copy, rate, STEPS)
-        matrices = {name: each for name, each in originals.items() if each.ndim > 1 and each.requires_grad}
-        first = {id(copy.stand_ins.parameters[name]): (name, each.detach()) for name, each in matrices.items()}
-        with _Changes(first) as changes:
-            subject.call()
-        return {name.removesuffix(".weight"): size for name, size in changes.sizes.items() if size > 0}
+    def work(training: Training) -> dict[str, float]:
+        if max(training.steps(rate, STEPS)) == math.inf:
+            return {}
+        with _Changes(trainee.subject, training.copy.stand_ins) as changes:
+            training.subject.call()
+        return {name: size for name, size in changes.sizes.items() if size > 0}
 
     return trainee.in_a_copy(work)
 
@@ -94,16 +111,17 @@ def group_changes(trainee: Trainee, rate: float) -> dict[str, float]:
         if each.ndim > 1 and each.requires_grad:
             groups[re.sub(r"\d+", "*", name.removesuffix(".weight"))].append(name)
 
-    def work(subject: Subject, copy: ModelCopy) -> dict[str, float]:
-        trainee.train(subject, copy, rate, STEPS)
-        output, sizes = _output(subject), {}
+    def work(training: Training) -> dict[str, float]:
+        if max(training.steps(rate, STEPS)) == math.inf:
+            return {}
+        ours, output, sizes = training.copy.stand_ins.parameters, _output(training.subject), {}
         for group, names in groups.items():
-            trained = {name: copy.stand_ins.parameters[name].data for name in names}
+            trained = {name: ours[name].data for name in names}
             for name in names:
-                copy.stand_ins.parameters[name].data = originals[name].data.clone()
-            sizes[group if group != "*" else "all layers"] = moments(output - _output(subject)).rms
+                ours[name].data = originals[name].data.clone()
+            sizes[group if group != "*" else "all layers"] = moments(output - _output(training.subject)).rms
             for name in names:
-                copy.stand_ins.parameters[name].data = trained[name]
+                ours[name].data = trained[name]
         return sizes
 
     return trainee.in_a_copy(work)

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from actlab.errors import ActlabError
 from actlab.pytorch.containers import rows_of, tensors_in
@@ -51,6 +51,10 @@ def _is_from_a_loss(node: Node | None) -> bool:
 
 def users_loss(subject: Subject, output: Any) -> Any:
     assert subject.loss
+    if isinstance(subject.loss, nn.Module) and type(subject.loss).__module__ == nn.CrossEntropyLoss.__module__:
+        raise ActlabError(
+            "loss: give a function of the output alone, such as lambda output: criterion(output, targets)"
+        )
     loss = subject.loss(output)
     if not (isinstance(loss, Tensor) and loss.is_floating_point()):
         raise ActlabError(f"loss: the function must give a tensor of floats, found {type(loss).__name__}")

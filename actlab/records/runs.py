@@ -50,11 +50,12 @@ class Fit(NamedTuple):
 
     loss: float
     constant: float
+    floor: float = 0.0  # the least that any output could get, which is the entropy of soft targets
 
     @property
     def skill(self) -> float:
-        """The share of a constant output's loss that the model does away with."""
-        return 1 - self.loss / self.constant
+        """The share of the way from a constant output's loss to the floor that the model has gone."""
+        return (self.constant - self.loss) / (self.constant - self.floor)
 
 
 class ParameterFacts(NamedTuple):

@@ -9,8 +9,8 @@ class Descent(NamedTuple):
 
     rate: float
     losses: tuple[float, ...]
-    constant: float | None = None  # the loss of a constant output, if that is known
-    nearby: float | None = None  # the last loss on slightly changed inputs, if that was measured
+    skill: float = -math.inf  # the most that it showed: 0 is a constant output's loss, and 1 the least that any has
+    nearby_skill: float = math.inf  # the same at the end on slightly changed inputs, if that was measured
 
     @property
     def steps(self) -> int:

@@ -121,7 +121,7 @@ def _not_learning(log: RunLog) -> RunSymptom | None:
     is_a_policy = later < 0 or (log.blocks[-1].spread > _NOISY * later and not fall(log) < 1)
     if not earlier - later < _FLAT * later or is_a_policy:
         return None
-    loss, constant = (format_number(float(np.mean(each))) for each in zip(*fits, strict=True))
+    loss, constant, _ = (format_number(float(np.mean(each))) for each in zip(*fits, strict=True))
     evidence = f"After {log.step:,} steps the loss is {loss}, where a constant output would get {constant}."
     return RunSymptom(0, evidence, severity=FAULT if log.is_over or log.step >= _LONGEST_PLATEAU else WARNING)
 

@@ -29,8 +29,9 @@ def loss_by_rate(record: TrialRecord) -> Figure:
         axes.axvline(record.rate, color="#0b5a2a", linestyle="--", label=f"the rate to use, {record.rate:g}")
     plain_log_axis(axes, "x")
     axes.set_xticks(sorted(last))
-    axes.set(xlabel="learning rate", ylabel="loss")
-    axes.legend()
+    least = min(*last, record.rate or math.inf)
+    axes.set(xlabel="learning rate", ylabel="loss", xlim=(least / 2, max(last) * 2))
+    axes.legend(frameon=True, facecolor="white")
     return figure
 
 
@@ -62,5 +63,6 @@ def change_by_size(record: TrialRecord) -> Figure:
     axes.set(xlabel=argument, ylabel="change, over that in the smallest model", ylim=(min(low, 0.09), max(high, 11)))
     axes.set_xticks(record.config["over"][argument])
     if named:
-        axes.legend(loc="upper left", bbox_to_anchor=(1, 1), title="layer: power")
+        some = f" ({_MOST_NAMED} of {named})" if named > _MOST_NAMED else ""
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1), title=f"layer: power{some}")
     return figure

@@ -38,7 +38,8 @@ def _over_classes(scores: Tensor, targets: Tensor, ignored: int) -> Fit | None:
     logs = scores.float().log_softmax(1).clamp(min=-1e30)
     mean = (logs.logsumexp(0) - math.log(len(logs))).expand_as(logs)
     loss, constant = (float(F.cross_entropy(each, targets)) for each in (logs, mean))
-    return Fit(loss, min(constant, math.log(scores.shape[1])))
+    floor = float(torch.special.entr(targets).sum(1).mean()) if targets.is_floating_point() else 0.0
+    return Fit(loss, min(constant, math.log(scores.shape[1])), floor)
 
 
 def _by_number(name: str, prediction: Tensor, targets: Tensor) -> Fit | None:
@@ -49,8 +50,9 @@ def _by_number(name: str, prediction: Tensor, targets: Tensor) -> Fit | None:
         return None
     mean = targets.mean(axes, keepdim=True).expand_as(targets)
     if name in _BINARY:
-        loss = getattr(F, name)(prediction, targets)
-        return Fit(float(loss), float(F.binary_cross_entropy(mean.clamp(0, 1), targets.clamp(0, 1))))
+        shares = targets.clamp(0, 1)
+        constant, floor = (float(F.binary_cross_entropy(each, shares)) for each in (mean.clamp(0, 1), shares))
+        return Fit(float(getattr(F, name)(prediction, targets)), constant, floor)
     if name in ("l1_loss", "smooth_l1_loss", "huber_loss"):
         middle = targets.median(0).values if axes == 0 else targets.median()
         return Fit(float((prediction - targets).abs().mean()), float((middle - targets).abs().mean()))
@@ -91,4 +93,4 @@ def fit_of(call: Call) -> Fit | None:
         return None
     with torch.autocast(first.device.type, enabled=False):
         found = _fit(call, first, second)
-    return found if found and 0 < found.constant < math.inf else None
+    return found if found and 0 <= found.floor < found.constant < math.inf else None
