@@ -22,14 +22,16 @@ def power_of_ten(exponent: float) -> Number:
 
 
 def format_number(value: Number | None, digits: int = 3) -> str:
-    """`digits` significant digits at any size: 0.0147, 1.52e-4, 3.10e-1254. An empty cell is '-'."""
+    """`digits` significant digits at any size: 1,020, 0.0147, 1.52e-4, 3.10e-1254. An empty cell is '-'."""
     if value is None or value != value:
         return "-"
     if value == 0 or abs(value) == math.inf:
         return f"{float(value):g}"
     mantissa, power = f"{value:.{digits - 1}e}".split("e")
-    if -3 < int(power) < digits:
+    if -4 < int(power) < digits:
         return f"{value:.{digits - 1 - int(power)}f}"
+    if 0 < int(power) < 6:
+        return f"{float(f'{mantissa}e{power}'):,.0f}"
     return f"{mantissa}e{int(power)}"
 
 

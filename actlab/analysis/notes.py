@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from actlab.config.keys import StackKeys
+from actlab.config.keys import BATCH_NORM_BATCH, StackKeys
 from actlab.decimals import format_number
 from actlab.network.stack import Stack
 from actlab.network.steps.arithmetic import Activate
@@ -36,7 +36,7 @@ def leaves_range(layers: Columns) -> dict[str, dict[str, int | None]]:
 
 @np.errstate(invalid="ignore")
 def theory_notes(layers: Columns, widths: Sequence[int], seeds: int) -> list[str]:
-    """Where the measured variance parts from the infinite-width one, if it does."""
+    """Say where the measured variance differs from the infinite-width one, if it does."""
     gap = np.abs(layers["var"].log10() - layers["theory_var"].log10())
     (known,) = np.nonzero(np.isfinite(gap))
     if not known.size or gap[known[-1]] < math.log10(2):
@@ -46,10 +46,20 @@ def theory_notes(layers: Columns, widths: Sequence[int], seeds: int) -> list[str
     ratio = sum(1 / width for width in widths[: last + 1])
     predicted, measured = (format_number(layers[column].number(last)) for column in ("theory_var", "var"))
     return [
-        f"The theory is for infinite width, and parts from this stack (depth/width {ratio:.2g}) by over 2x from "
-        f"layer {known[known > last_close][0]}: at layer {last} it gives a variance of {predicted}, and "
-        f"{'the median seed' if seeds > 1 else 'this seed'} has {measured}."
+        f"The theory predicts a variance of {predicted} at layer {last}, but "
+        f"{'the median seed' if seeds > 1 else 'this seed'} has {measured}. They differ by over 2 times from layer "
+        f"{known[known > last_close][0]}. The theory takes layers to be infinitely wide, and here the depth is "
+        f"{ratio:.2g} times the width."
     ]
+
+
+def weight_factor(stack: Stack) -> float | None:
+    """Return what each layer's weights multiply a gradient's size by, if only the activation acts on it besides."""
+    last, linears = stack.last, stack.graphs[-1].linears
+    if stack.block or not stack.is_uniform or stack.has_skips or stack.has_noise or last.norm != "none":
+        return None
+    is_square = len(set(stack.widths)) == 1 and stack.activation.elementwise
+    return float(linears[0].amplification) if is_square and 0 < linears[0].amplification < math.inf else None
 
 
 def layers_with_skips(stack: Stack) -> str | None:
@@ -75,7 +85,7 @@ def idle_keys(stack: Stack) -> dict[str, str]:
     return idle
 
 
-def setting_notes(stack: Stack) -> list[str]:
+def setting_notes(stack: Stack, batch: int) -> list[str]:
     """What the stack does that its keys don't say, and what they say that it doesn't do."""
     idle = idle_keys(stack)
     notes = [f"{key} has no effect: {reason}." for key, reason in idle.items()]
@@ -90,6 +100,8 @@ def setting_notes(stack: Stack) -> list[str]:
         notes += [f"params: {name} doesn't reach the block, which sets that name itself." for name in hidden]
     if stack.tokens == 1 and any(graph.find(Attention) for graph in graphs):
         notes.append("with one token, attention only passes v on, and q and k have no effect.")
+    if stack.has_batch_norm and batch * stack.tokens < BATCH_NORM_BATCH / 2:
+        notes.append("batch norm amplifies gradients more in a small batch. Set --batch to the size you train with.")
     if stack.maps_inputs:
         notes.append(
             f"a plain linear map, which keeps the variance, first takes the {stack.inputs.features:,} input "

@@ -56,4 +56,4 @@ def judge(measurement: Measurement, cure: Cure = lambda rule, seen: None) -> Ver
         findings.append(Finding(rule.kind, symptom.layer, site, symptom.severity, evidence, step))
     findings.sort(key=lambda finding: finding.severity != FAULT)
     healthy = False if _has_fault(seen) else _is_complete(measurement) or None
-    return Verdict(healthy, tuple(findings), seeds.by_layer(measurement.seeds.depth))
+    return Verdict(healthy, tuple(findings), seeds.by_layer(measurement.seeds.depth), seeds.counts())

@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import redirect_stdout
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any
 
@@ -9,6 +10,7 @@ import typer
 
 import actlab
 from actlab.cli.flags import Options, stack_list, with_flags
+from actlab.cli.help import MODELS, WithHeadings
 from actlab.config.keys import RunKeys, StackKeys, TrainKeys
 
 app = typer.Typer(
@@ -17,18 +19,21 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+command = partial(app.command, cls=WithHeadings)
 
-_OUTPUT = ("out", "no_plots", "format", "json", "workers")
-Stacks = Annotated[list[str], typer.Argument(metavar="STACK", help="ACTIVATION or ACTIVATION:INIT.")]
+_FOLDER = ("out", "no_plots", "format")
+_OUTPUT = ("verbose", *_FOLDER, "json", "workers")
+_for_a_model = partial(typer.Option, rich_help_panel=MODELS)
+Stacks = Annotated[list[str], typer.Argument(metavar="STACK", help="ACTIVATION or ACTIVATION:INIT, as in relu:he.")]
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="FILE.py:NAME or package.module:NAME, a function.")]
 Activation = Annotated[str, typer.Argument(metavar="ACTIVATION", help="A name or a formula.")]
-Shape = Annotated[str | None, typer.Option("--input", metavar="N,N...", help="Make up a model's inputs in this shape.")]
+Shape = Annotated[str | None, _for_a_model("--input", metavar="N,N...", help="Make up a model's inputs in this shape.")]
 Texts = list[str] | None
-Arguments = Annotated[Texts, typer.Option("--arg", metavar="NAME=VALUE", help="An argument of the model's function.")]
-Watch = Annotated[Texts, typer.Option(metavar="MODULE", help="A name or pattern to give rows for.")]
-Keep = Annotated[Texts, typer.Option(metavar="NAME", help="A module, parameter or pattern that must not be edited.")]
-Reset = Annotated[Texts, typer.Option(metavar="NAME", help="The same, for trained weights that may be replaced.")]
-Accept = Annotated[Texts, typer.Option(metavar="KIND", help="With --update, accept this kind of fault in a model.")]
+Arguments = Annotated[Texts, _for_a_model("--arg", metavar="NAME=VALUE", help="An argument of the model's function.")]
+Watch = Annotated[Texts, _for_a_model(metavar="MODULE", help="A name or pattern to give rows for.")]
+Keep = Annotated[Texts, _for_a_model(metavar="NAME", help="A module, parameter or pattern that must not be edited.")]
+Reset = Annotated[Texts, _for_a_model(metavar="NAME", help="The same, for trained weights that may be replaced.")]
+Accept = Annotated[Texts, _for_a_model(metavar="KIND", help="With --update, accept this kind of fault in a model.")]
 _EMIT = ("emit", "emit_to")
 
 
@@ -61,7 +66,7 @@ def main(
     """
 
 
-@app.command()
+@command()
 @with_flags("scheduler", "activations", StackKeys, RunKeys, "expect", "sweep", "train", TrainKeys, *_OUTPUT)
 def run(config: Annotated[str, typer.Argument(metavar="CONFIG", help="A YAML file.")], options: Options) -> None:
     """Run a YAML config. A flag overrides the file.
@@ -73,7 +78,7 @@ def run(config: Annotated[str, typer.Argument(metavar="CONFIG", help="A YAML fil
     _carry_out(config, options)
 
 
-@app.command()
+@command()
 @with_flags(StackKeys, RunKeys, "expect", *_OUTPUT)
 def compare(stacks: Stacks, options: Options) -> None:
     """Run stacks side by side, and say what is wrong with each.
@@ -86,8 +91,8 @@ def compare(stacks: Stacks, options: Options) -> None:
     _carry_out({"activations": stack_list(stacks)}, options)
 
 
-@app.command()
-@with_flags("activations", StackKeys, RunKeys, "expect", TrainKeys, "json", "workers")
+@command()
+@with_flags("json", "workers", overrides=("activations", StackKeys, RunKeys, "expect", TrainKeys))
 def check(
     configs: Annotated[list[str], typer.Argument(metavar="CONFIG", help="YAML files, folders of them, or models.")],
     options: Options,
@@ -99,11 +104,11 @@ def check(
     no_plots: Annotated[bool, typer.Option("--no-plots", hidden=True)] = False,
     shape: Shape = None,
     args: Arguments = None,
-    learns: Annotated[bool, typer.Option("--learns", help="Fail a model that doesn't learn in a trial.")] = False,
+    learns: Annotated[bool, _for_a_model("--learns", help="Fail a model that doesn't learn in a trial.")] = False,
 ) -> None:
-    """Check configs and models against their baselines and expectations.
+    """Check configs and models against baselines and expectations.
 
-    Exits 1 if any check fails.
+    Exits 1 if any check fails. Of a config's keys, a model takes only --name, --seed, --seeds and --gradients.
 
     \b
     Examples:
@@ -134,7 +139,25 @@ def check(
     raise typer.Exit(0 if result.passed else 1)
 
 
-@app.command("list")
+@command()
+def explain(kind: Annotated[str | None, typer.Argument(metavar="KIND", help="With none, list them.")] = None) -> None:
+    """Say what a kind of finding means, and what to do about it.
+
+    \b
+    Example:
+      actlab explain vanishing_gradients
+    """
+    from actlab.analysis import explanations
+    from actlab.display.console import Screen
+    from actlab.display.explanations import show_explanations, show_kinds
+
+    if kind is None:
+        show_kinds(Screen(), explanations.explanations())
+    else:
+        show_explanations(Screen(), explanations.explain(kind))
+
+
+@command("list")
 @with_flags("json")
 def list_names(options: Options) -> None:
     """List the activations, initialisers and blocks.
@@ -153,8 +176,8 @@ def list_names(options: Options) -> None:
         show_catalogue(Screen(), actlab.catalogue())
 
 
-@app.command()
-@with_flags("params", "seed", *_OUTPUT)
+@command()
+@with_flags("params", "seed", *_OUTPUT[1:])
 def show(
     options: Options,
     activations: Annotated[Texts, typer.Argument(metavar="ACTIVATION", help="Names or formulas; all if none.")] = None,
@@ -176,7 +199,7 @@ def show(
     )
 
 
-@app.command()
+@command()
 @with_flags(*_EMIT, StackKeys, RunKeys, *_OUTPUT)
 def tune(activation: Activation, options: Options) -> None:
     """Find settings that keep a stack of this depth and width alive.
@@ -193,7 +216,7 @@ def tune(activation: Activation, options: Options) -> None:
     deliver(config.name, partial(run_tuning, config), options)
 
 
-@app.command()
+@command()
 @with_flags("scheduler", "sweep", StackKeys, RunKeys, *_OUTPUT)
 def sweep(stacks: Stacks, options: Options) -> None:
     """Run stacks over a grid, and draw its phase diagram.
@@ -208,7 +231,7 @@ def sweep(stacks: Stacks, options: Options) -> None:
     _carry_out({"activations": stack_list(stacks), "sweep": {}}, options)
 
 
-@app.command()
+@command()
 @with_flags(TrainKeys, StackKeys, RunKeys, "expect", *_OUTPUT, training=True)
 def train(stacks: Stacks, options: Options) -> None:
     """Train stacks briefly, to see whether they learn.
@@ -221,10 +244,10 @@ def train(stacks: Stacks, options: Options) -> None:
     _carry_out({"activations": stack_list(stacks), "train": None}, options)
 
 
-@app.command()
+@command()
 @with_flags("name", "seed", "model_seeds", "gradients", "no_gradients", "at_layers", "bins", *_OUTPUT[:-1])
 def probe(model: Model, options: Options, shape: Shape = None, args: Arguments = None, watch: Watch = None) -> None:
-    """Say whether a PyTorch model will train, and name the module at fault.
+    """Say whether a PyTorch model will train, and if not, why.
 
     The function returns the model, or (model, inputs), or (model, inputs, loss).
 
@@ -237,10 +260,11 @@ def probe(model: Model, options: Options, shape: Shape = None, args: Arguments =
     from actlab.commands.probe import model_request, run_probe
 
     request = model_request(model, options.keys, input=shape, args=args)
+    options = replace(options, verbose=options.verbose or bool(watch))  # to name rows is to ask for their table
     deliver(request.name, lambda resources: run_probe(request, watch or None), options)
 
 
-@app.command()
+@command()
 @with_flags(*_EMIT, "name", "seed", *_OUTPUT[:-1])
 def fix(
     model: Model, options: Options, shape: Shape = None, args: Arguments = None, keep: Keep = None, reset: Reset = None
@@ -261,8 +285,8 @@ def fix(
     deliver(f"fix-{request.name}", lambda resources: run_fix(request, keep, reset), options, request.file)
 
 
-@app.command()
-@with_flags("name", "seed", *_OUTPUT[:-1])
+@command()
+@with_flags("name", "seed", *_FOLDER, "json")
 def trial(
     model: Model,
     options: Options,
@@ -289,8 +313,8 @@ def trial(
     deliver(f"trial-{request.name}", lambda resources: run_trial(request, optimizer, over, resources.progress), options)
 
 
-@app.command(context_settings={"allow_interspersed_args": False, "ignore_unknown_options": True})
-@with_flags("out", "no_plots", "format")
+@command(context_settings={"allow_interspersed_args": False, "ignore_unknown_options": True})
+@with_flags(*_FOLDER)
 def monitor(
     script: Annotated[list[str], typer.Argument(metavar="SCRIPT", help="A file, or -m MODULE, with its arguments.")],
     options: Options,

@@ -3,9 +3,9 @@
 import json
 import os
 import sys
-import textwrap
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,7 @@ from actlab.config.model import file_name
 from actlab.config.values import choice
 from actlab.display import sentences
 from actlab.errors import ActlabError, located
-from actlab.results.kinds import Repair, Result, Saved, TuningResult, figure_format
+from actlab.results.kinds import Repair, Result, Saved, SweepResult, TrialResult, TuningResult, figure_format
 from actlab.simulation.resources import Resources, worker_count
 from actlab.storage.code_files import check_writable, is_same_file, write_code
 from actlab.storage.folder import check_destination
@@ -38,16 +38,22 @@ def print_json(document: Any) -> None:
     print(json.dumps(document, indent=2, allow_nan=False))
 
 
-def announce(saved: Saved) -> None:
-    names = [*saved.document["files"], "run.json"]
-    figures = [name for name in names if name.endswith((".png", ".svg", ".pdf"))]
-    if len(figures) > 2:
-        names = [*(name for name in names if name not in figures), f"{len(figures)} figures"]
-    lines = textwrap.wrap(", ".join(names), 79, initial_indent="  ", subsequent_indent="  ")
+def announce(saved: Saved, hints: Sequence[str] = ()) -> None:
+    if "report.html" in saved.document["files"]:
+        hints = ["Open report.html there for the figures and tables.", *hints]
     sys.stdout.flush()
-    print(f"Wrote {saved.folder}", *lines, sep="\n", file=sys.stderr)
+    print(f"Wrote {saved.folder}", *hints, sep="\n  ", file=sys.stderr)
     for earlier in saved.kept:
         print(f"Kept what was there as {saved.folder.parent / earlier.name}", file=sys.stderr)
+
+
+def _hints(result: Result, options: Options) -> list[str]:
+    """Return the ways to learn more than was printed."""
+    hints = [] if options.verbose or isinstance(result, TrialResult) else ["Add --verbose to see the numbers here."]
+    kinds = [each.kind for each in result.findings]
+    kinds += [row["finding"] for row in result.rows] if isinstance(result, SweepResult) else []
+    hints += [f"For what a finding means: actlab explain {kind}" for kind in list(filter(None, kinds))[:1]]
+    return [] if options.json else hints
 
 
 def _save(result: Result, folder: Path, options: Options) -> Saved:
@@ -66,17 +72,19 @@ def deliver(name: str, experiment: Callable[[Resources], Any], options: Options,
         return
     folder = destination(name, options)
     result = work(partial := folder.resolve().with_name(f"{folder.resolve().name}.partial"))
+    if options.keys.get("at_layers") or result.config.get("at_layers"):  # to name layers is to ask for their table
+        options = replace(options, verbose=True)
     try:
         saved = _save(result, folder, options)
     finally:  # the verdict is worth seeing even if it can't be saved
         if not options.json:
             from actlab.display.terminal import Screen, show_result
 
-            show_result(screen := Screen(), result)
+            show_result(screen := Screen(), result, options.verbose)
             screen.line()
     if options.json:
         print_json(saved.document)
-    announce(saved)
+    announce(saved, _hints(result, options))
     if journal := journal_for(result.fingerprint, partial):
         journal.remove()
 

@@ -1,17 +1,18 @@
 """Flags, made from the config's keys. They stay text here, so that one parser reads them and the file."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import cache
 from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
+from actlab.cli.help import INPUTS, NETWORK, OUTPUT, OVERRIDES, OWN, RUN, TRAINING
 from actlab.config import values
 from actlab.config.entries import show_value
-from actlab.config.keys import TRAINING_DEFAULTS, RunKeys, StackKeys
+from actlab.config.keys import INPUT_KEYS, TRAINING_DEFAULTS, RunKeys, StackKeys, TrainKeys
 from actlab.errors import ActlabError, located
 
 Command = Callable[..., None]
@@ -26,50 +27,64 @@ class Options:
     no_plots: bool = False
     format: str = "png"
     json: bool = False
+    verbose: bool = False
     workers: str | None = None
     scheduler: str | None = None
     emit: str | None = None
     emit_to: str | None = None
 
 
-def _flag(name: str, meaning: str, hint: str | None = None, *spellings: str, repeats: bool = False) -> Parameter:
-    """Return a flag that takes a value, which `hint` describes, or a switch if there is no hint."""
-    option = typer.Option(*spellings or [f"--{name.replace('_', '-')}"], help=meaning, metavar=hint, show_default=False)
-    kind: Any = bool if hint is None else list[str] | None if repeats else str | None
-    return Parameter(name, Parameter.KEYWORD_ONLY, default=None if hint else False, annotation=Annotated[kind, option])
+class _Flag(NamedTuple):
+    """A flag that takes a value, which `hint` describes, or a switch if there is no hint."""
+
+    name: str
+    heading: str
+    meaning: str
+    hint: str | None = None
+    spellings: tuple[str, ...] = ()
+    repeats: bool = False
+
+    def parameter(self) -> Parameter:
+        spellings = self.spellings or [f"--{self.name.replace('_', '-')}"]
+        option = typer.Option(
+            *spellings, help=self.meaning, metavar=self.hint, show_default=False, rich_help_panel=self.heading
+        )
+        kind: Any = bool if self.hint is None else list[str] | None if self.repeats else str | None
+        default = None if self.hint else False
+        return Parameter(self.name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option])
 
 
 _OPTIONS = (
-    _flag("out", "The result folder.  [default: results/NAME]", "DIR"),
-    _flag("no_plots", "Write no figures and no report."),
-    _flag("format", "Figures as png, svg or pdf.  [default: png]", "KIND"),
-    _flag("json", "Print one JSON document and nothing else."),
-    _flag("workers", "Cores to use.  [default: all]", "N"),
-    _flag("scheduler", "Run a sweep on this Dask cluster.", "ADDRESS"),
-    _flag("emit", "Print only PyTorch code for the answer.", "torch"),
-    _flag("emit_to", "Write that code to this file, or - to print it.", "FILE"),
+    _Flag("verbose", OUTPUT, "Also print the tables and every detail.", None, ("--verbose", "-v")),
+    _Flag("out", OUTPUT, "The result folder.  [default: results/NAME]", "DIR"),
+    _Flag("no_plots", OUTPUT, "Write no figures and no report."),
+    _Flag("format", OUTPUT, "Figures as png, svg or pdf.  [default: png]", "KIND"),
+    _Flag("json", OUTPUT, "Print one JSON document and nothing else."),
+    _Flag("workers", OWN, "Cores to use.  [default: all]", "N"),
+    _Flag("scheduler", OWN, "Run a sweep on this Dask cluster.", "ADDRESS"),
+    _Flag("emit", OWN, "Print only PyTorch code for the answer.", "torch"),
+    _Flag("emit_to", OWN, "Write that code to this file, or - to print it.", "FILE"),
 )
 _SECTIONS = (
-    _flag("activations", "Stacks in place of the file's.", "STACK", "--activations", "--activation", repeats=True),
-    _flag("expect", "An expectation, as YAML.", "ENTRY", repeats=True),
-    _flag("sweep", "A key to sweep: gain=0.5:3:26 or bias_std=0,0.1.", "KEY=VALUES", "--over", "--sweep", repeats=True),
-    _flag("train", "Also train, or with false, don't.", "BOOL"),
+    _Flag("activations", NETWORK, "Stacks in place of the file's.", "STACK", ("--activations", "--activation"), True),
+    _Flag("expect", RUN, "An expectation, as YAML.", "ENTRY", repeats=True),
+    _Flag("sweep", OWN, "A key to sweep: gain=0.5:3:26 or bias_std=0,0.1.", "KEY=VALUES", ("--over", "--sweep"), True),
+    _Flag("train", TRAINING, "Also train, or with false, don't.", "BOOL"),
 )
-_MODEL_SEEDS = _flag("seeds", "How many times to build and probe the model.  [default: 1]", "N")
+_MODEL_SEEDS = _Flag("seeds", RUN, "How many times to build and probe the model.  [default: 1]", "N")
+_HEADINGS = {StackKeys: NETWORK, RunKeys: RUN, TrainKeys: TRAINING}
 
 
 @cache
-def _key_flags(group: type, training: bool) -> list[Parameter]:
+def _key_flags(group: type, training: bool) -> list[_Flag]:
     flags = []
     for each in fields(group):
         default = TRAINING_DEFAULTS.get(each.name, each.default) if training else each.default
         meaning = each.metadata["help"] + ("" if default is None else f"  [default: {show_value(default).lower()}]")
-        if each.name == "params":
-            flags.append(_flag("params", meaning, each.metadata["hint"], "--param", "--params", repeats=True))
-        else:
-            flags.append(_flag(each.name, meaning, each.metadata["hint"]))
+        flag = _Flag(each.name, INPUTS if each.name in INPUT_KEYS else _HEADINGS[group], meaning, each.metadata["hint"])
+        flags.append(flag._replace(spellings=("--param", "--params"), repeats=True) if each.name == "params" else flag)
         if each.name == "gradients":
-            flags.append(_flag("no_gradients", "Run the forward pass only."))
+            flags.append(_Flag("no_gradients", RUN, "Run the forward pass only."))
     return flags
 
 
@@ -121,16 +136,25 @@ def _options(given: dict[str, Any]) -> Options:
     return Options(given, **shared)
 
 
-def with_flags(*wanted: type | str, training: bool = False) -> Callable[[Command], Command]:
-    """Give a command the flags of these groups of keys, sections and shared flags, as its `options`."""
+def with_flags(
+    *wanted: type | str, training: bool = False, overrides: Sequence[type | str] = ()
+) -> Callable[[Command], Command]:
+    """Give a command the flags of these groups of keys, sections and shared flags, as its `options`.
+
+    It also gets those of `overrides`, which its help only names.
+    """
 
     def decorate(command: Command) -> Command:
         own = [each for each in signature(command).parameters.values() if each.name != "options"]
         known = (*_OPTIONS, *_SECTIONS, *_key_flags(StackKeys, False), *_key_flags(RunKeys, False))
         single = {flag.name: flag for flag in known} | {"model_seeds": _MODEL_SEEDS}
-        added: list[Parameter] = []
-        for each in wanted:
-            added += [single[each]] if isinstance(each, str) else _key_flags(each, training)
+
+        def flags_of(groups: Sequence[type | str]) -> list[_Flag]:
+            listed = ([single[each]] if isinstance(each, str) else _key_flags(each, training) for each in groups)
+            return [flag for flags in listed for flag in flags]
+
+        flags = [*flags_of(wanted), *(flag._replace(heading=OVERRIDES) for flag in flags_of(overrides))]
+        added = [flag.parameter() for flag in flags]
 
         def wrapper(**given: Any) -> None:
             command(**{each.name: given.pop(each.name) for each in own}, options=_options(given))

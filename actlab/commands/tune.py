@@ -26,12 +26,13 @@ _ARCHITECTURE = ("depth", "width", "norm", "residual", "dropout", "block", "bran
 
 
 def _critical_sentence(point: Critical | None, bias_std: float) -> str:
-    at = f"At bias_std {bias_std:g}, the plain activation"
+    plain = "the plain activation" + (f", with a bias_std of {bias_std:g}," if bias_std else "")
     if point is None:
-        return f"{at} has no critical point: no gain keeps both variance and gradients."
+        return f"No size of weights lets {plain} keep both the variance and the gradient steady."
+    weights = f"Weights of {point.gain:.5g} times lecun_normal"
     if not point.stable:
-        return f"{at} has no stable critical point: at a gain of {point.gain:.5g}, the variance runs away from it."
-    return f"{at} is critical at a gain of {point.gain:.5g} on lecun_normal."
+        return f"{weights} would let {plain} keep the gradient steady, but its variance would drift away."
+    return f"{weights} let {plain} keep the variance and the gradient steady (its critical point)."
 
 
 def tuning_config(stacks: list[Any], keys: Mapping[str, Any]) -> Config:

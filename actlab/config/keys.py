@@ -14,6 +14,7 @@ MAX_WIDTH = 1_000_000
 MAX_TOKENS = 65_536
 MAX_STACKS = 1000
 READING_KEYS = ("target", "columns", "ignore", "header", "skip_rows", "separator", "decimal", "keep_labels")
+INPUT_KEYS = ("input_features", "input_corr", "data", *READING_KEYS, "scaling", "input_mean", "input_std")
 BATCH_NORM_BATCH = 64  # batch norm behaves differently in a batch smaller than training uses
 
 
@@ -51,7 +52,7 @@ class StackKeys:
 
     init: str = _key("xavier_normal", values.text, "NAME", "The initialiser; see `actlab list`.")
     gain: float | str = _key(1.0, or_formula(real(0)), "X", "Multiplies the weights' standard deviation.")
-    params: Mapping[str, float] | None = _key(None, values.parameters, "NAME=X", "A number for formulas.")
+    params: Mapping[str, float] | None = _key(None, values.parameters, "NAME=X", "A number that a formula names.")
     bias_mean: float = _key(0.0, real(), "X", "The biases' mean.")
     bias_std: float | str = _key(0.0, or_formula(real(0)), "X", "The biases' standard deviation.")
     norm: str = _key("none", _NORM, "KIND", "none, layer, batch or rms.")
@@ -82,8 +83,8 @@ class StackKeys:
         None, values.several(values.text), "LABEL[,...]", "Labels such as NA that are classes, and not gaps."
     )
     scaling: str = _key("standardize", _SCALING, "KIND", "For data: standardize, center or none.")
-    input_mean: float = _key(0.0, real(), "X", "A last shift of the inputs.")
-    input_std: float = _key(1.0, real(0), "X", "A last scale of the inputs.")
+    input_mean: float = _key(0.0, real(), "X", "Added to the inputs, after any scaling.")
+    input_std: float = _key(1.0, real(0), "X", "Multiplies the inputs, after any scaling.")
 
     @property
     def reading(self) -> dict[str, Any]:
@@ -96,11 +97,11 @@ class RunKeys:
 
     name: str | None = _key(None, values.text, "TEXT", "Names the result folder and the baseline.")
     batch: int = _key(8, whole(1, 1_000_000), "N", "Inputs pushed through each network.")
-    seeds: int = _key(8, whole(1, 1_000_000), "N", "Independent networks for each stack.")
+    seeds: int = _key(8, whole(1, 1_000_000), "N", "How many random draws of the weights to try.")
     seed: int = _key(0, whole(0, 2**53), "N", "The first seed.")
     gradients: bool = _key(True, values.truth, "BOOL", "Also run the backward pass.")
     at_layers: tuple[int, ...] | None = _key(
-        None, values.several(parse_layer), "N[,N...]", "Layers to show and to give histograms; each tenth if unset."
+        None, values.several(parse_layer), "N[,N...]", "Layers to tabulate and to give histograms; each tenth if unset."
     )
     bins: int = _key(40, whole(1, 10_000), "N", "Bins in each histogram.")
     engine: str = _key("auto", choice("auto", "dense", "implicit"), "KIND", "auto, dense or implicit.")

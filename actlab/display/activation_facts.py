@@ -13,7 +13,10 @@ from actlab.scaled import Array
 
 About = Mapping[str, Any]
 
-_KEY = "The mean and the gains are for a standard normal x; ns is the cost for each element."
+_KEY = (
+    "The mean is for a standard normal x. Multiplying by 1/RMS then restores a mean square of 1, and by 1/std a "
+    "variance of 1. ns is the time for each number, in nanoseconds."
+)
 _IN_FULL = 8  # more activations than this get a row each
 
 
@@ -29,7 +32,7 @@ def _interval(ends: Sequence[float | None]) -> str:
 def _flat(ends: Sequence[float | None]) -> str:
     low, high = ends
     if low is None:
-        return "everywhere" if high is None else f"x < {high:.3g}"
+        return "every x" if high is None else f"x < {high:.3g}"
     return f"x > {low:.3g}" if high is None else f"{low:.3g} < x < {high:.3g}"
 
 
@@ -56,13 +59,15 @@ def _taylor(series: About) -> str:
 def _facts(about: About) -> dict[str, str | None]:
     centred = {True: "yes", False: "no", None: None}[about["zero_centred"]]
     averaged = about["mean"] is not None
+    to_rms, to_std = (_number(about[key], 5) for key in ("gain_rms", "gain_std"))
+    gains = f"{to_rms} restores a mean square of 1; {to_std}, a variance of 1"
     return {
         "range": _interval(about["range"]),
         "Taylor at 0": about["taylor"] and _taylor(about["taylor"]),
-        "saturates": None if about["saturates"] is None else ", ".join(map(_flat, about["saturates"])) or "nowhere",
+        "flat for": None if about["saturates"] is None else ", ".join(map(_flat, about["saturates"])) or "no x",
         "zero-centred": f"{centred} (mean {_number(about['mean'])} for a standard normal x)" if averaged else centred,
-        "gains": f"1/RMS {_number(about['gain_rms'], 5)}, 1/std {_number(about['gain_std'], 5)}" if averaged else None,
-        "cost": f"{about['cost_ns']:.2f} ns for each element, here",
+        "gain": gains if averaged else None,
+        "cost": f"{about['cost_ns']:.2f} ns for each number, on this machine",
         "used for": about["use"],
     }
 

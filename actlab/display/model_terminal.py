@@ -8,12 +8,16 @@ from actlab.display.console import Cell, Screen
 from actlab.records.experiments import ProbeRecord
 
 _BESIDE_THE_SITE = 46  # columns
+_KEY = (
+    "The variance is of a site's outputs, and input is the share of it that depends on the input. grad var is the "
+    "variance of the gradient there. The rank is the number of directions that the batch spreads over."
+)
 
 
 def show_trunk(screen: Screen, record: ProbeRecord) -> None:
     (stack,) = record.stacks
     shares = stack.signal_share()
-    rows: list[list[Cell]] = [["layer", "site", "variance", "grad var", "signal", "rank"]]
+    rows: list[list[Cell]] = [["layer", "site", "variance", "grad var", "input", "rank"]]
     for layer in sorted({*record.at_layers, *(finding.layer for finding in stack.findings)}):
         site = sentences.shorten_start(stack.site(layer), max(12, screen.width - _BESIDE_THE_SITE))
         var, grad_var, rank = (format_number(stack.layers[name].number(layer)) for name in ("var", "grad_var", "rank"))
@@ -21,6 +25,7 @@ def show_trunk(screen: Screen, record: ProbeRecord) -> None:
         rows.append([str(layer), site, var, grad_var, share, rank])
     screen.line()
     screen.table(rows, "><>>>>")
+    screen.paragraph((_KEY, "dim"))
     if statuses := Counter(row["status"] for row in record.parameters):
         screen.line()
         screen.paragraph(f"Parameters: {', '.join(f'{count:,} {status}' for status, count in statuses.most_common())}.")

@@ -5,10 +5,11 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from actlab.analysis.explanations import explanations
 from actlab.config.entries import show_value
 from actlab.config.writer import config_text
 from actlab.decimals import format_number
-from actlab.display import sentences
+from actlab.display import details, leads, sentences
 from actlab.display.templating import fill
 from actlab.records.columns import HISTORY_COLUMNS, MEASURED, PARAMETER_COLUMNS, SWEEP_COLUMNS, SWEPT
 from actlab.records.experiments import MonitorRecord, ProbeRecord, Record, RepairRecord, SweepRecord, TrialRecord
@@ -97,9 +98,17 @@ def _slider(record: Record) -> list[dict[str, Any]]:
     return stops
 
 
+def _meanings(record: Record) -> dict[str, str]:
+    """Return what each kind of finding means, in the setting that is nearest to this record's."""
+    is_model = any(stack.is_model for stack in record.stacks)
+    own = {MonitorRecord.kind: "run", TrialRecord.kind: "trial"}.get(record.kind, "model" if is_model else "depth")
+    return {each.kind: each.meaning for each in sorted(explanations(), key=lambda each: each.setting == own)}
+
+
 def _render(template: str, record: Record, images: Mapping[str, bytes], **more: Any) -> str:
     encoded = {stem: base64.b64encode(image).decode() for stem, image in images.items()}
-    return fill(template, record=record, say=sentences, images=encoded, tables=_tables(record), **more)
+    words = {"say": sentences, "leads": leads, "details": details, "meanings": _meanings(record)}
+    return fill(template, record=record, images=encoded, tables=_tables(record), **words, **more)
 
 
 def page(record: Record, images: Mapping[str, bytes]) -> str:

@@ -8,7 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from actlab.decimals import UNBOUNDED, as_number, format_number, format_share, power_of_ten
+from actlab.decimals import UNBOUNDED, as_number, format_number
+from actlab.display import leads
+from actlab.display.edits import edit_summary
 from actlab.records.experiments import (
     LoopRecord,
     MonitorRecord,
@@ -22,9 +24,8 @@ from actlab.records.experiments import (
 )
 from actlab.records.findings import Finding
 from actlab.records.measurement import Histogram, site_name, site_text
-from actlab.records.repairs import Edit
 from actlab.records.stacks import StackResult, Training
-from actlab.wording import listing, plural
+from actlab.wording import plural
 
 # Okabe and Ito's palette, then Paul Tol's muted one: both are safe for colour-blind readers.
 _COLOURS = (
@@ -61,7 +62,11 @@ def setting(record: Record, batch: bool = True, seeds: bool = True) -> str:
     """What the stacks have in common, such as 'depth 1000, width 500, batch 8, medians of 8 seeds'."""
     if isinstance(record, LoopRecord):
         return "; ".join(f"{label}, {plural(count, 'step')}" for label, count in record.step_counts.items())
-    parts = [f"{plural(stack.depth, 'site')} along the trunk" for stack in record.stacks[:1] if stack.is_model]
+    parts = [
+        f"measured at {plural(stack.depth, 'site')} from input to output"
+        for stack in record.stacks[:1]
+        if stack.is_model
+    ]
     for key in () if parts else ("depth", "width"):
         values = {str(stack.description[key]) for stack in record.stacks} or {str(record.config[key])}
         if len(values) == 1 and not (isinstance(record, SweepRecord) and key in record.axes):
@@ -71,23 +76,6 @@ def setting(record: Record, batch: bool = True, seeds: bool = True) -> str:
     if seeds:
         parts.append(f"medians of {count} seeds" if (count := len(record.seed_numbers)) > 1 else "1 seed")
     return ", ".join(parts)
-
-
-def recipe(stack: StackResult) -> str:
-    """The stack's resolved formula and weights."""
-    about = stack.description
-    if stack.is_model and "formula" not in about:  # format 1 described a model as it does a stack
-        branches = plural(about["branches"], "residual sum") if about["branches"] else "no skips"
-        head = f"head {about['head']}" if about["head"] else "no head"
-        size = plural(about["parameters"], "parameter")
-        return "; ".join([size, branches, head, about["format"], f"gradients of {about['loss']}"])
-    parts = [f"f(x) = {about['formula']}", about.get("init")]
-    if "block" in about:
-        parts = [f"block [{about['block']}]", f"act(x) = {about['formula']}", about["init"]]
-    if about.get("weight_variance") is not None:
-        parts.append(f"Var W x fan_in = {about['weight_variance']}")
-    parts += [f"{key} {value}" for key, value in about.get("blocks", {}).items()]
-    return "; ".join(filter(None, [*parts, f"{stack.engine} engine"]))
 
 
 def verdict_word(stack: StackResult) -> str:
@@ -113,67 +101,12 @@ def by_next_step(findings: Sequence[Finding]) -> list[list[Finding]]:
     return [list(run) for _, run in itertools.groupby(findings, lambda finding: finding.next)]
 
 
-def survival(stack: StackResult) -> str | None:
-    """What is left of the input at the far end, and how many seeds fail."""
-    layers, parts = stack.layers, []
-    if math.isfinite(share := stack.signal_share()[-1]):
-        parts.append(f"{format_share(share)} of the variance is signal")
-    if (rank := layers["rank"].number(-1)) is not None:
-        parts.append(f"the rank is {format_number(rank)}")
-    said = [f"At the end, {listing(parts)}."] if parts else []
-    if (sensitivity := layers["sensitivity"].number(0)) is not None:
-        said.append(f"Sensitivity: {format_number(sensitivity)}.")
-    if "block" in stack.description and (cosine := layers["token_corr"].number(-1)) is not None:
-        said.append(f"Cosine between tokens: {cosine:.3f}.")
-    if not stack.is_model and stack.has("attention_entropy"):
-        said.append(f"Least attention entropy: {np.nanmin(layers['attention_entropy'].floats()):.0%}.")
-    if (seeds := len(stack.seeds["var"].values)) > 1 and stack.failing_seeds is not None:
-        said.append(f"Failing seeds: {round(stack.failing_seeds * seeds):,} of {seeds:,}.")
-    return " ".join(said) or None
-
-
-def precision(stack: StackResult) -> str | None:
-    """Where a narrower float would give out."""
-    sentences = []
-    for quantity in ("output", "gradient"):
-        formats: dict[int, list[str]] = {}
-        for name, layers in stack.leaves_range.items():
-            if (layer := layers[quantity]) is not None:
-                formats.setdefault(layer, []).append(name)
-        if formats:
-            places = (f"{listing(names)} at {site_text(stack.site(layer))}" for layer, names in formats.items())
-            sentences.append(f"{quantity.capitalize()}s leave the range of {', '.join(places)}.")
-    return " ".join(sentences) or None
-
-
-def remarks(stack: StackResult) -> list[str]:
-    return [*filter(None, [survival(stack), precision(stack)]), *stack.notes]
-
-
-def _variances(record: Record) -> str:
-    logs = {stack: float(stack.layers["var"].log10()[-1]) for stack in record.stacks}
-    known = sorted((stack for stack in logs if not math.isnan(logs[stack])), key=logs.__getitem__)
-    if not known:
-        return "No stack has a variance at its last layer."
-    low, high = known[0], known[-1]
-    least, most = (format_number(stack.layers["var"].number(-1)) for stack in (low, high))
-    place = f"At {site_text(low.site(low.depth - 1))}" if low.depth == high.depth else "At the last layer"
-    if len(known) == 1:
-        return f"{place}, {high.label} has a variance of {most}."
-    if least == most:
-        return f"{place}, {'both' if len(known) == 2 else 'all'} have a variance of {most}."
-    if len(known) > 2 or math.isinf(logs[low]):
-        return f"{place}, the variance runs from {least} ({low.label}) to {most} ({high.label})."
-    times = format_number(power_of_ten(logs[high] - logs[low]))
-    return f"{place}, {high.label} has {times} times the variance of {low.label} ({most} against {least})."
-
-
 def _model_lead(model: StackResult) -> str:
     if not model.findings:
         return "Nothing measured is wrong with this model."
     cause = model.findings[0]
     outlook = "won't learn as it stands" if model.healthy is False else "should learn, but not as well as it could"
-    return f"This model {outlook}. Start with {cause.kind} {place(cause)}."
+    return f"This model {outlook}: {leads.gist(cause.kind)}. Start with {cause.kind} {place(cause)}."
 
 
 def _run_lead(record: MonitorRecord) -> str:
@@ -208,27 +141,23 @@ def _repair_lead(record: RepairRecord) -> str:
     return f"{lead} Its loss goes from {before} to {after}."
 
 
-def comparison(record: Record) -> str:
-    """The result in a sentence or two."""
+def lead(record: Record) -> list[str]:
+    """Return what the result comes to, with a sentence or two for each outcome."""
     if isinstance(record, SweepRecord):
-        healthy = sum(row["healthy"] is True for row in record.rows)
-        return f"Healthy: {healthy:,} of {plural(len(record.rows), 'point')}."
+        return list(leads.sweep_leads(record))
     if isinstance(record, TrialRecord):
-        return _trial_lead(record)
+        return [_trial_lead(record)]
     if isinstance(record, MonitorRecord):
-        return _run_lead(record)
+        return [_run_lead(record)]
     if isinstance(record, ProbeRecord):
-        return _model_lead(record.stacks[0])
+        return [_model_lead(record.stacks[0])]
     if isinstance(record, RepairRecord):
-        return _repair_lead(record)
-    sentence = _variances(record)
-    healthy_labels = [stack.label for stack in record.stacks if stack.healthy]
-    warned = ", with warnings" if all(stack.findings for stack in record.stacks if stack.healthy) else ""
-    if len(record.stacks) == 1 or any(stack.healthy is None for stack in record.stacks):
-        return sentence
-    if len(healthy_labels) in (0, len(record.stacks)):
-        return f"{sentence} Each is healthy{warned}." if healthy_labels else f"{sentence} None is healthy."
-    return f"{sentence} Only {listing(healthy_labels)} {'is' if len(healthy_labels) == 1 else 'are'} healthy{warned}."
+        return [_repair_lead(record)]
+    return leads.stack_leads(record.stacks)
+
+
+def comparison(record: Record) -> str:
+    return " ".join(lead(record))
 
 
 def training_outcome(training: Training) -> str:
@@ -241,25 +170,13 @@ def training_outcome(training: Training) -> str:
     return f"{outcome}, but {diverged}" if training.diverged else outcome
 
 
-def edit_summary(edits: Sequence[Edit]) -> list[str]:
-    """Return a paragraph for each reason, which names every tensor that is edited for it."""
-    groups: dict[str, dict[str, list[str]]] = {}
-    for edit in edits:
-        groups.setdefault(edit.reason, {}).setdefault(edit.change, []).extend(edit.tensors)
-    paragraphs = []
-    for reason, changes in groups.items():
-        listed = "; ".join(f"{listing(list(dict.fromkeys(names)))}: {change}" for change, names in changes.items())
-        paragraphs.append(f"{listed}. {reason}")
-    return paragraphs
-
-
-def conclusions(record: Record) -> list[str]:
+def conclusions(record: Record, verbose: bool = False) -> list[str]:
     """What training, tuning or repair came to."""
     match record:
         case TrainingRecord():
             return [f"{label} {training_outcome(training)}." for label, training in record.trained.items()]
         case RepairRecord():
-            return [*edit_summary(record.edits), *record.unhandled]
+            return [*edit_summary(record.edits, verbose), *record.unhandled]
         case TuningRecord():
             return list(record.tuning["explanation"])
     return []
@@ -315,10 +232,10 @@ def summary(record: Record) -> str:
     if isinstance(record, RepairRecord):
         before = _finding_lines(record.stacks[0]) if record.edits else []
         return "\n".join([*before, repair_summary(record)])
-    lines = [] if record.stacks else [f"{record.name}: {comparison(record)}"]
+    lines = [] if record.stacks else [_wrapped(f"{record.name}: {comparison(record)}")]
     for stack in record.stacks:
         lines += _finding_lines(stack)
-        lines += [_wrapped(note, "  ") for note in stack.notes if stack.is_model]
+        lines += [_wrapped(note, "  ") for note in (*leads.caveats(stack), *(stack.notes if stack.is_model else ()))]
     return "\n".join([*lines, *map(_wrapped, (*conclusions(record), *record.notes))])
 
 

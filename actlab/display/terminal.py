@@ -1,14 +1,15 @@
 """A result in the terminal."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from actlab.decimals import format_number
-from actlab.display import sentences
-from actlab.display.console import VERDICT_STYLES, Cell, Screen, layout, length
+from actlab.display import details, leads, sentences
+from actlab.display.console import VERDICT_STYLES, Cell, Screen
+from actlab.display.layer_tables import show_layers
 from actlab.display.model_terminal import show_trunk
 from actlab.display.sentences import colour, shorten
 from actlab.display.sweep_terminal import show_sweep
@@ -21,84 +22,68 @@ from actlab.records.experiments import (
     TrialRecord,
     TuningRecord,
 )
-from actlab.records.findings import FAULT, WARNING
+from actlab.records.findings import FAULT, WARNING, Finding
 from actlab.records.stacks import StackResult
-from actlab.wording import plural
+from actlab.wording import listing, plural
 
-_SIDE_BY_SIDE = 4  # more stacks than this get a row each
-_BARS = 8
-_ROOM_FOR_RANK = 45  # columns for each stack
 _SEVERITY_STYLES = {FAULT: "red", WARNING: "yellow"}
 
 
-def _value(stack: StackResult, column: str, layer: int) -> str:
-    return format_number(stack.layers[column].number(layer)) if layer < stack.depth else ""
+def _next_step(screen: Screen, finding: Finding) -> None:
+    if finding.has_command:
+        screen.line("  Try: ", (finding.next, "cyan"))
+    else:
+        screen.paragraph("Next: ", (finding.next, "cyan"), indent=2, hang=2)
 
 
-def _shape(screen: Screen, stack: StackResult, layer: int, style: str) -> Cell:
-    histogram = stack.histogram("output", layer)
-    return (screen.histogram(histogram.counts, _BARS), style) if histogram else ""
+def _heading(stack: StackResult, index: int) -> list[Cell]:
+    return [(stack.label, f"bold {colour(index)}"), ": ", (sentences.verdict(stack), VERDICT_STYLES[stack.healthy])]
 
 
-def _panel(screen: Screen, record: Record, index: int) -> list[list[Cell]]:
-    stack, names = record.stacks[index], {"mean": "mean", "var": "variance", "grad_var": "grad var"}
-    if screen.width >= _ROOM_FOR_RANK * min(2, len(record.stacks)):
-        names["rank"] = "rank"
-    columns = [column for column in names if column in ("mean", "var") or stack.has(column)]
-    rows: list[list[Cell]] = [[*(names[column] for column in columns), "outputs"]]
-    for layer in record.at_layers:
-        numbers = [_value(stack, column, layer) for column in columns]
-        rows.append([*numbers, _shape(screen, stack, layer, colour(index))])
-    lines = layout(rows, ">" * len(columns) + "<", gap=1)
-    label = shorten(stack.label, length(lines[0]))
-    return [[(label, f"bold {colour(index)}"), " " * (length(lines[0]) - length([label]))], *lines]
+def _in_a_line(screen: Screen, stack: StackResult, index: int) -> None:
+    cause = stack.findings[0]
+    because = f", since {leads.gist(cause.kind)} ({cause.kind} {sentences.place(cause)})"
+    screen.paragraph(*_heading(stack, index), because, hang=2)
+    _next_step(screen, cause)
 
 
-def _layer_tables(screen: Screen, record: Record) -> None:
-    margin = layout([["layer"], *([str(layer)] for layer in record.at_layers)], ">")
-    margin = [[" " * length(margin[0])], *margin]
-    tables: list[list[list[Cell]]] = []
-    for index in range(len(record.stacks)):
-        panel = _panel(screen, record, index)
-        if not tables or length(tables[-1][1]) + 2 + length(panel[1]) > screen.width:
-            tables.append(margin)
-        tables[-1] = [[*left, "  ", *right] for left, right in zip(tables[-1], panel, strict=True)]
-    for table in tables:
+def _findings(screen: Screen, run: Sequence[Finding], verbose: bool) -> None:
+    """Show findings that share their next step. Beside a fault, that step's warnings are only named."""
+    told = run if verbose else [each for each in run if each.severity == FAULT] or run
+    for each in told:
+        severity, kind = (each.severity, _SEVERITY_STYLES[each.severity]), (each.kind, "bold")
+        screen.paragraph("- ", severity, ": ", kind, f" {sentences.place(each)}. {each.evidence}", indent=2, hang=2)
+    if named := [each.kind for each in run if each not in told]:
+        heading = ("warning" if len(named) == 1 else "warnings", _SEVERITY_STYLES[WARNING])
+        screen.paragraph("- ", heading, f": {listing(named)}.", indent=2, hang=2)
+
+
+def _in_full(screen: Screen, stack: StackResult, index: int, verbose: bool, with_next: bool = True) -> None:
+    screen.line()
+    screen.paragraph(*_heading(stack, index), hang=2)
+    for number, run in enumerate(sentences.by_next_step(stack.findings)):
+        _findings(screen, run, verbose)
+        if not number and (why := leads.why(stack)):
+            screen.paragraph("Why: ", why, indent=2, hang=2)
+        if with_next:
+            _next_step(screen, run[0])
+    for caveat in leads.caveats(stack):
+        screen.paragraph(caveat, indent=2)
+    short = stack.notes if stack.is_model else ()  # a model's notes say what its verdict covers
+    for remark in [details.recipe(stack), *details.remarks(stack)] if verbose else short:
+        screen.paragraph((remark, "dim"), indent=2)
+
+
+def _stacks(screen: Screen, record: Record, verbose: bool) -> None:
+    if verbose or (len(record.stacks) <= leads.FEW_STACKS and not isinstance(record, TrainingRecord)):
+        for index, stack in enumerate(record.stacks):
+            is_answered = isinstance(record, TuningRecord) and not index  # the tuned stack is its next step
+            _in_full(screen, stack, index, verbose, with_next=not is_answered)
+    elif record.findings:
         screen.line()
-        for line in table:
-            screen.line(*line)
-
-
-def _overview(screen: Screen, record: Record) -> None:
-    rows: list[list[Cell]] = [["stack", "last mean", "last var", "first grad", "rank", "outputs", "verdict"]]
-    for index, stack in enumerate(record.stacks):
-        last, label = stack.depth - 1, (shorten(stack.label, screen.width - 65), colour(index))
-        numbers = [_value(stack, *cell) for cell in (("mean", last), ("var", last), ("grad_var", 0), ("rank", last))]
-        word = "warnings" if stack.healthy and stack.findings else sentences.VERDICTS[stack.healthy]
-        shape = _shape(screen, stack, last, colour(index))
-        rows.append([label, *numbers, shape, (word, VERDICT_STYLES[stack.healthy])])
-    screen.line()
-    screen.table(rows, "<>>>><<")
-
-
-def show_findings(screen: Screen, stack: StackResult, index: int, brief: bool = False, with_next: bool = True) -> None:
-    screen.line()
-    verdict = (sentences.verdict(stack), VERDICT_STYLES[stack.healthy])
-    screen.paragraph((stack.label, f"bold {colour(index)}"), ": ", verdict, hang=2)
-    if not brief:
-        screen.paragraph((sentences.recipe(stack), "dim"), indent=2)
-        for remark in sentences.remarks(stack):
-            screen.paragraph((remark, "dim"), indent=2)
-    for run in sentences.by_next_step(stack.findings):
-        for each in run:
-            severity = (each.severity, _SEVERITY_STYLES[each.severity])
-            evidence = "" if brief else f". {each.evidence}"
-            kind = (each.kind, "bold")
-            screen.paragraph("- ", severity, ": ", kind, f" {sentences.place(each)}{evidence}", indent=2, hang=2)
-        if with_next and run[0].has_command:
-            screen.line("  Try: ", (run[0].next, "cyan"))
-        elif with_next:
-            screen.paragraph("Next: ", (run[0].next, "cyan"), indent=2, hang=2)
+        for index, stack in enumerate(record.stacks):
+            if stack.findings:
+                _in_a_line(screen, stack, index)
 
 
 def _training(screen: Screen, record: TrainingRecord) -> None:
@@ -125,40 +110,37 @@ def _tuned_entry(screen: Screen, entry: Mapping[str, Any]) -> None:
     screen.line("For PyTorch, add ", ("--emit torch", "cyan"), " to this command.")
 
 
-def _repair(screen: Screen, record: RepairRecord) -> None:
+def _repair(screen: Screen, record: RepairRecord, verbose: bool) -> None:
     if record.edits:
-        show_findings(screen, record.stacks[0], 0, with_next=False)
-    show_findings(screen, sentences.last_probe(record), 1)
-    screen.line()
-    screen.paragraph(sentences.comparison(record))
-    for sentence in sentences.conclusions(record):
-        screen.paragraph("- ", sentence, indent=2, hang=2)
+        _in_full(screen, record.stacks[0], 0, verbose, with_next=False)
+    _in_full(screen, sentences.last_probe(record), 1, verbose)
+    if conclusions := sentences.conclusions(record, verbose):
+        screen.line()
+    for sentence in conclusions:
+        screen.paragraph("- ", sentence, hang=2)
     if record.edits:
         screen.line("For an initialize(model) to paste, add ", ("--emit torch", "cyan"), " to this command.")
 
 
-def show_result(screen: Screen, record: Record) -> None:
+def show_result(screen: Screen, record: Record, verbose: bool = False) -> None:
+    """Show the verdict, its cause and the next step. `verbose` adds the table of layers, and every detail."""
     if isinstance(record, TrialRecord):
         screen.line(sentences.summary(record))
         return
     screen.paragraph((record.name, "bold"), f": {sentences.setting(record)}", hang=2)
-    if isinstance(record, ProbeRecord):
-        show_trunk(screen, record)
-        show_findings(screen, record.stacks[0], 0)
-        return
-    if isinstance(record, RepairRecord):
-        _repair(screen, record)
-        return
-    brief = len(record.stacks) > _SIDE_BY_SIDE or isinstance(record, TrainingRecord)
-    if isinstance(record, SweepRecord):
-        show_sweep(screen, record)
-    else:
-        (_overview if brief else _layer_tables)(screen, record)
     screen.line()
-    screen.paragraph(sentences.comparison(record))
-    for index, stack in enumerate(record.stacks):
-        if stack.findings or not brief:
-            show_findings(screen, stack, index, brief)
+    for sentence in sentences.lead(record):
+        screen.paragraph(sentence, hang=2)
+    if isinstance(record, RepairRecord):
+        _repair(screen, record, verbose)
+        return
+    if isinstance(record, SweepRecord):
+        show_sweep(screen, record, verbose)
+    elif verbose and isinstance(record, ProbeRecord):
+        show_trunk(screen, record)
+    elif verbose:
+        show_layers(screen, record)
+    _stacks(screen, record, verbose)
     if isinstance(record, TrainingRecord):
         _training(screen, record)
     if conclusions := sentences.conclusions(record):

@@ -1,6 +1,7 @@
 """What judging a measurement gives."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from actlab.scaled import Array
 
@@ -36,3 +37,4 @@ class Verdict:
     healthy: bool | None
     findings: tuple[Finding, ...]
     failing: Array  # (seeds, depth): whether that seed alone has a fault that starts at or before that layer
+    seed_faults: Mapping[str, int] = field(default_factory=dict)  # how many seeds have each kind as their first fault

@@ -19,12 +19,13 @@ class Remedy(Enum):
     LENGTHEN_MEMORY = auto()
 
 
+# Each action in words, with its size and without.
 _CHANGES = {
-    "resize": "rescaled to a root mean square of {:g}",
-    "normal": "drawn anew with a deviation of {:g}",
-    "mend": "{:,.0f} of the numbers set to 0",
-    "constant": "set to {:g}",
-    "orthogonal": "made orthogonal, with a gain of {:g}",
+    "resize": ("rescaled to a root mean square of {:g}", "rescaled"),
+    "normal": ("drawn anew with a deviation of {:g}", "drawn anew"),
+    "mend": ("{:,.0f} of the numbers set to 0", "some of the numbers set to 0"),
+    "constant": ("set to {:g}", "set to a constant"),
+    "orthogonal": ("made orthogonal, with a gain of {:g}", "made orthogonal"),
 }
 
 
@@ -51,7 +52,11 @@ class Edit:
 
     @property
     def change(self) -> str:
-        return ("" if self.rows is None else f"{len(self.rows):,} units ") + _CHANGES[self.action].format(self.size)
+        return ("" if self.rows is None else f"{len(self.rows):,} units ") + _CHANGES[self.action][0].format(self.size)
+
+    @property
+    def kind_of_change(self) -> str:
+        return ("" if self.rows is None else "some units ") + _CHANGES[self.action][1]
 
     def __str__(self) -> str:
         return f"{self.parameter}: {self.change}. {self.reason}"

@@ -1,7 +1,7 @@
 """All that is known of one stack or model, once it is measured and judged."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,7 @@ class StackResult:
     leaves_range: Mapping[str, Mapping[str, int | None]]
     sites: tuple[str, ...] = ()
     steps: Steps | None = None
+    seed_faults: Mapping[str, int] = field(default_factory=dict)  # as a Verdict has them
 
     @property
     def is_model(self) -> bool:

@@ -47,4 +47,5 @@ def tabulate(label: str, measurement: Measurement, verdict: Verdict, predicted: 
         leaves_range(layers),
         measurement.layout.sites,
         measurement.steps,
+        verdict.seed_faults,
     )

@@ -62,10 +62,11 @@ def build(config: Config) -> Prepared:
     pairs = zip(config.entries, stacks, strict=True)
     given = [GivenStack(entry, config.keys_of(entry), config.run, stack) for entry, stack in pairs]
     notes = tuple(note for each in builder.datasets.values() for note in each.notes)
+    batch = config.run.batch
     if not config.of_points:
-        notes += tuple(f"{stack.label}: {note}" for stack in stacks for note in setting_notes(stack))
+        notes += tuple(f"{stack.label}: {note}" for stack in stacks for note in setting_notes(stack, batch))
     else:  # what holds for only some points is what the sweep is there to show
-        every = [setting_notes(stack) for stack in stacks]
+        every = [setting_notes(stack, batch) for stack in stacks]
         notes += tuple(note[0].upper() + note[1:] for note in every[0] if all(note in each for each in every))
     return Prepared(config, builder, stacks, given, notes)
 

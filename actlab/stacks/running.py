@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from actlab.analysis.advice import next_step
-from actlab.analysis.notes import idle_keys, layers_with_skips, theory_notes
+from actlab.analysis.notes import idle_keys, layers_with_skips, theory_notes, weight_factor
 from actlab.analysis.verdict import judge
 from actlab.config.entries import show_value
-from actlab.config.keys import BATCH_NORM_BATCH, StackKeys
+from actlab.config.keys import StackKeys
 from actlab.decimals import UNBOUNDED, format_number
 from actlab.network.initializers import parse_initializer
 from actlab.network.stack import Stack
@@ -53,18 +53,12 @@ def _describe(keys: StackKeys, stack: Stack, request: Request) -> dict[str, Any]
         **({"block": stack.block.text} if stack.block else {}),
         "init": keys.init if "init" in stack.settings.formulas else parse_initializer(keys.init, keys.params)[0],
         "weight_variance": _weight_variances(stack),
+        "weight_factor": weight_factor(stack),
         "depth": stack.depth,
         "width": describe_widths(stack.widths),
         "blocks": shown,
         "histogram_seeds": len(pooled_seeds(stack, request)),
     }
-
-
-def _notes(stack: Stack, result: StackResult, request: Request) -> tuple[str, ...]:
-    notes = theory_notes(result.layers, stack.widths, len(request.seeds))
-    if stack.has_batch_norm and request.batch * stack.tokens < BATCH_NORM_BATCH / 2:
-        notes.append("Batch norm amplifies gradients more in a small batch. Set --batch to the size you train with.")
-    return tuple(notes)
 
 
 @np.errstate(all="ignore")
@@ -79,5 +73,6 @@ def run_stacks(
         for entry, stack, given, measured, predicted in stacks:
             result = tabulate(stack.label, measured, judge(measured, partial(next_step, given)), predicted)
             description = _describe(ready.config.keys_of(entry), stack, request)
-            results.append(replace(result, description=description, notes=_notes(stack, result, request)))
+            notes = theory_notes(result.layers, stack.widths, len(request.seeds))
+            results.append(replace(result, description=description, notes=tuple(notes)))
     return results

@@ -35,6 +35,7 @@ def _stack_summary(stack: StackResult) -> dict[str, Any]:
         "healthy": stack.healthy,
         "findings": list(map(_finding, stack.findings)),
         "failing_seeds": stack.failing_seeds,
+        "seed_faults": stack.seed_faults,
         "notes": list(stack.notes),
         "leaves_range": stack.leaves_range,
         "description": stack.description,

@@ -96,6 +96,7 @@ def _stack(folder: _Folder, summary: Mapping[str, Any]) -> StackResult:
         summary["leaves_range"],
         tuple(summary["sites"]),
         _steps(folder, label),
+        summary.get("seed_faults", {}),
     )
 
 

@@ -73,6 +73,7 @@ def _first_blowup(is_nan: bool, facts: ModelFacts, profile: Profile) -> Iterator
 UNDEFINED = Rule(
     "undefined",
     "Initialise the parameter afresh, and check the file or code that it came from.",
+    gist="some numbers are undefined (NaN)",
     always=(partial(_first, "undefined", _HAS_NO_VALUE, _DEFINE_IT), ModelTest(partial(_first_blowup, True))),
     remedy=Remedy.MEND,
     column="var",
@@ -80,6 +81,7 @@ UNDEFINED = Rule(
 OVERFLOW = Rule(
     "overflow",
     "Use smaller weights, or a norm in each layer.",
+    gist="the numbers grow too large to hold",
     always=(partial(_first, "overflow", f"grow {_PAST_FLOATS}", None), ModelTest(partial(_first_blowup, False))),
     remedy=Remedy.MEND,
     column="var",
@@ -87,6 +89,7 @@ OVERFLOW = Rule(
 UNDERFLOW = Rule(
     "underflow",
     "Use larger weights, or a norm in each layer.",
+    gist="the numbers get too small to hold",
     always=(partial(_first, "underflow", f"shrink {_PAST_FLOATS}", None),),
     column="var",
 )

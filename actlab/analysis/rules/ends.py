@@ -77,7 +77,7 @@ def _large_output(facts: ModelFacts, profile: Profile) -> Iterator[Symptom]:
     what = f"The outputs are far too large, at a size of {format_number(head.rms)}"
     if head.classes:
         loss = f"the first loss {'is' if head.has_labels else 'will be about'} {format_number(head.first_loss)}"
-        what = f"The logits are far too large: {loss}, where {math.log(head.classes):.1f} is due"
+        what = f"The logits are far too large: {loss}, where an even guess gives {math.log(head.classes):.1f}"
     advice = None
     if head.weight is None:
         why = "they come from no weights of their own, but from values that are large or scaled up"
@@ -129,6 +129,7 @@ def _eval_mode(facts: ModelFacts, profile: Profile) -> Iterator[Symptom]:
 UNSCALED_INPUTS = Rule(
     "unscaled_inputs",
     "Standardise the inputs: subtract their mean, and divide by their deviation.",
+    gist="the inputs are far from a size of 1",
     at_start=(ModelTest(_unscaled_inputs), ModelTest(_other_unscaled_inputs)),
     remedy=None,
     explains_others=True,
@@ -136,21 +137,28 @@ UNSCALED_INPUTS = Rule(
 LARGE_OUTPUT = Rule(
     "large_output",
     "Draw the head's weights at a deviation of 1/sqrt(fan_in), or less.",
+    gist="the outputs start far too large",
     at_start=(ModelTest(_large_output),),
     remedy=Remedy.SHRINK_HEAD,
 )
 SOFTMAX_BEFORE_LOSS = Rule(
     "softmax_before_loss",
     "Remove the softmax or sigmoid, and give the logits to cross_entropy or binary_cross_entropy_with_logits.",
+    gist="the loss is given probabilities in place of logits",
     always=(ModelTest(_softmax_before_loss),),
     remedy=None,
 )
 LONE_VALUE = Rule(
     "lone_value",
     "Check its axis, or remove it. For one output, use a sigmoid or binary_cross_entropy_with_logits.",
+    gist="a norm or softmax over one value gives a constant",
     always=(ModelTest(_lone_value),),
     remedy=None,
 )
 EVAL_MODE = Rule(
-    "eval_mode", "Call model.train() before training or probing.", always=(ModelTest(_eval_mode),), remedy=None
+    "eval_mode",
+    "Call model.train() before training or probing.",
+    gist="batch norm is in eval() mode before any training",
+    always=(ModelTest(_eval_mode),),
+    remedy=None,
 )

@@ -3,7 +3,7 @@
 import numpy as np
 
 from actlab.analysis.rules.parameters import BEHIND_DEAD_UNITS, MUCH_BEHIND_DEAD_UNITS
-from actlab.analysis.rules.rule import ANYWHERE, NEVER, WIDESPREAD, Limit, Relaxed, Rule
+from actlab.analysis.rules.rule import ANYWHERE, GRADIENT, INPUT, NEVER, WIDESPREAD, Limit, Relaxed, Rule
 from actlab.records.measurement import Profile
 from actlab.records.repairs import Remedy
 from actlab.scaled import Array
@@ -52,15 +52,20 @@ _MANY_DEAD = Limit(_dead_share, _dead_evidence, warning=0.6, fault=NEVER, scan=W
 DEAD_UNITS = Rule(
     "dead_units",
     "Use zero biases and centred inputs, a wider layer, or an activation with a leak.",
+    gist="units are stuck where the activation has no slope",
+    blocks=(INPUT, GRADIENT),
     always=(MUCH_BEHIND_DEAD_UNITS, _DEAD_LAYER),
     at_start=(BEHIND_DEAD_UNITS, _MANY_DEAD),
     remedy=Remedy.WEIGHT_SIZES,
+    column="dead",
 )
 SATURATED = Rule(
     "saturated",
     "Centre and scale the inputs, and draw smaller weights and biases.",
+    gist="many values lie where the activation is flat",
     at_start=(
         Limit(_excess_saturation, _saturated_evidence, 1, fault=NEVER, relaxed=Relaxed(1.5, NEVER), scan=WIDESPREAD),
         Limit(_saturated_bottleneck, _saturated_evidence, warning=0.5, fault=NEVER, scan=ANYWHERE),
     ),
+    column="saturated",
 )

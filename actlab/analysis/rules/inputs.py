@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from actlab.analysis.rules.rule import AT_THE_INPUT, NEVER, Limit, Relaxed, Rule, Symptom, last_known
+from actlab.analysis.rules.rule import AT_THE_INPUT, INPUT, NEVER, Limit, Relaxed, Rule, Symptom, last_known
 from actlab.decimals import format_log, format_share
 from actlab.records.findings import FAULT
 from actlab.records.measurement import Columns, Measurement, Profile
@@ -103,7 +103,7 @@ def _signal_to_noise_for_its_shape(profile: Profile) -> Array:
 def _noise_evidence(profile: Profile, layer: int) -> str:
     share = 10 ** last_known(_signal_to_noise(profile))[0]
     noise = "all" if share < 0.005 else f"{1 - share:.0%}"
-    return f"By the last layers, dropout's noise makes up {noise} of what varies."
+    return f"By the last layers, dropout's noise makes up {noise} of the difference between two outputs."
 
 
 def _allowed_spread(profile: Profile) -> Array:
@@ -120,10 +120,10 @@ def spread_kept(profile: Profile) -> Array:
 def _rank_evidence(profile: Profile, layer: int) -> str:
     last = int(np.flatnonzero(~np.isnan(spread_kept(profile)[0]))[-1])
     rank, allowed = profile.columns["rank"].floats()[0, last], 1 / (1 - _allowed_spread(profile)[0, last])
-    shape = "lie almost on a line" if rank < 1.6 else "fill few directions"
+    shape = "lie almost on a line" if rank < 1.6 else "have lost much of their variety"
     return (
-        f"At {profile.layout.place(last)} the outputs {shape}: their rank is {rank:.2f}, "
-        f"where the inputs and widths allow {allowed:.1f}."
+        f"At {profile.layout.place(last)} the batch's outputs {shape}. They spread over {rank:.1f} directions "
+        f"(their rank), and could have kept {allowed:.1f}."
     )
 
 
@@ -136,8 +136,11 @@ def _sensitivity_at_low_rank(profile: Profile) -> Array:
 
 
 def _chaos_evidence(profile: Profile, layer: int) -> str:
-    sensitivity = format_log(last_known(_sensitivity(profile)[:, ::-1])[0])
-    return f"The sensitivity is {sensitivity}, where a linear map has 1: nearby inputs get unrelated outputs."
+    sensitivity = last_known(_sensitivity(profile)[:, ::-1])[0]  # a ratio of variances, and so the square of sizes
+    return (
+        f"A small change in the input moves the output {format_log(sensitivity / 2, 2)} times as far as in a linear "
+        f"network. The square of that, {format_log(sensitivity)}, is the sensitivity."
+    )
 
 
 # Pooling averages away what differs between noise images, so VGG starts at 0.7% and trains.
@@ -152,6 +155,8 @@ _CHAOS_AT_LOW_RANK = _of_chaos(_sensitivity_at_low_rank, warning=1.5, fault=1.9,
 COLLAPSED_INPUTS = Rule(
     "collapsed_inputs",
     "Use zero biases, weights that keep the variance, less dropout, or skips.",
+    gist="the output hardly depends on the input",
+    blocks=(INPUT,),
     always=(_identical_inputs, _LOST),
     at_start=(
         Limit(_signal_to_noise_for_its_shape, _noise_evidence, warning=-0.75, fault=-1.05, under=True),
@@ -163,6 +168,7 @@ COLLAPSED_INPUTS = Rule(
 COLLAPSED_RANK = Rule(
     "collapsed_rank",
     "Use orthogonal weights, wider or fewer layers, or skips.",
+    gist="the outputs crowd into too few directions",
     at_start=(Limit(spread_kept, _rank_evidence, warning=0.6, fault=0.42, relaxed=Relaxed(0.6, 0.02), under=True),),
     moot_after=(COLLAPSED_INPUTS,),
     column="rank",
@@ -170,6 +176,8 @@ COLLAPSED_RANK = Rule(
 CHAOTIC = Rule(
     "chaotic",
     "Make each layer more nearly linear: smaller weights before the activation, or skips whose branches start small.",
+    gist="nearby inputs get unrelated outputs",
+    blocks=(INPUT,),
     at_start=(_CHAOS, _CHAOS_AT_LOW_RANK),
     moot_after=(COLLAPSED_INPUTS,),
     column="sensitivity",

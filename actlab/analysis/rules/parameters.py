@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from actlab.analysis.rules.models import ModelTest, some_of
-from actlab.analysis.rules.rule import Rule, Symptom
+from actlab.analysis.rules.rule import GRADIENT, Rule, Symptom
 from actlab.analysis.rules.wiring import IDLE_TERMS
 from actlab.records.findings import FAULT, WARNING
 from actlab.records.measurement import Measurement, Profile
@@ -121,18 +121,23 @@ MUCH_BEHIND_DEAD_UNITS = ModelTest(
 FROZEN = Rule(
     "frozen",
     "Call requires_grad_(True) on the parameters that should learn.",
+    gist="every parameter is frozen",
+    blocks=(GRADIENT,),
     always=(ModelTest(_all_frozen),),
     remedy=None,
 )
 DETACHED = Rule(
     "detached",
     "Remove the detach(), .data, no_grad() or trip through NumPy. If it is meant, freeze the parameters before it.",
+    gist="the gradient is cut off on its way back",
+    blocks=(GRADIENT,),
     always=(ModelTest(_detached),),
     remedy=None,
 )
 UNUSED_PARAMETERS = Rule(
     "unused_parameters",
     "Use them in forward() and in the loss, or else remove or freeze them.",
+    gist="some parameters are never trained",
     at_start=(ModelTest(_unused),),
     always=(ModelTest(_unregistered),),
     remedy=None,
@@ -140,12 +145,16 @@ UNUSED_PARAMETERS = Rule(
 ZERO_FACTORS = Rule(
     "zero_factors",
     "Draw all but the last of them at random.",
+    gist="weights that start at zero keep each other there",
+    blocks=(GRADIENT,),
     always=(ModelTest(_zero_factors), _ZERO_BRANCHES),
     remedy=Remedy.WAKE_ZEROS,
 )
 NO_GRADIENT = Rule(
     "no_gradient",
     "Look after them for a step with no slope, such as round, sign or a product with zero, or try other inputs.",
+    gist="a gradient is exactly zero",
+    blocks=(GRADIENT,),
     always=(IDLE_TERMS,),
     at_start=(ModelTest(_no_gradient), _CUT_BRANCHES),
     remedy=None,
@@ -153,6 +162,7 @@ NO_GRADIENT = Rule(
 COPIED_UNITS = Rule(
     "copied_units",
     "Draw the weights at random, in place of a constant.",
+    gist="a layer's units are copies of one another",
     at_start=(ModelTest(_copies),),
     remedy=Remedy.PART_COPIES,
 )

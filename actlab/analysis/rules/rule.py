@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from actlab.records.repairs import Remedy
 from actlab.scaled import Array
 
 NEVER = math.nan  # a threshold that no reading passes
+INPUT, GRADIENT = "the input", "the gradient"  # what a network must pass through
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Rule:
 
     kind: str
     advice: str
+    gist: str = field(kw_only=True)  # what goes wrong, as a clause that a summary can use
+    blocks: tuple[str, ...] = field(default=(), kw_only=True)  # what its fault keeps from getting through
     at_start: tuple[Test, ...] = ()
     always: tuple[Test, ...] = ()
     remedy: Remedy | None = Remedy.TRUNK  # what `fix` does about it in a model; None if no initial values help

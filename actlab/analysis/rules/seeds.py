@@ -16,7 +16,12 @@ from actlab.scaled import Array
 
 _WARNING_SHARE, _FAULT_SHARE = 0.25, 0.5
 
-FAILING_SEEDS = Rule("failing_seeds", "Use wider layers, orthogonal weights, or an activation with a leak.")
+FAILING_SEEDS = Rule(
+    "failing_seeds",
+    "Use wider layers, orthogonal weights, or an activation with a leak.",
+    gist="many random draws of the weights fail",
+    column="failing_seeds",
+)
 
 
 @dataclass(frozen=True)
@@ -29,15 +34,19 @@ class SeedFaults:
     def by_layer(self, depth: int) -> Array:
         return (self.kinds != "")[:, None] & (self.layers[:, None] <= np.arange(depth))
 
+    def counts(self) -> dict[str, int]:
+        """Return how many seeds have each kind, the commonest first."""
+        return dict(Counter(self.kinds[self.kinds != ""].tolist()).most_common())
+
     def symptom(self) -> Symptom | None:
         failing = self.kinds != ""
         if (share := failing.mean()) <= _WARNING_SHARE:
             return None
-        causes = Counter(self.kinds[failing].tolist()).most_common(3)
+        causes = list(self.counts().items())[:3]
         listed = ", ".join(
             f"{kind} in {count:,} ({format_share(np.log10(count / len(failing)))})" for kind, count in causes
         )
-        evidence = f"The median hides faults in single seeds, of {len(failing):,}: {listed}."
+        evidence = f"The median is fine, but of {len(failing):,} random draws of the weights, there is {listed}."
         return Symptom(int(np.median(self.layers[failing])), FAULT if share > _FAULT_SHARE else WARNING, evidence)
 
 

@@ -28,8 +28,8 @@ def _attention_site(profile: Profile, layer: int) -> str | None:
 def _one_hot_evidence(profile: Profile, layer: int) -> str:
     entropy = _entropy(profile)[0]
     count = f"{(entropy < _ONE_HOT).sum()} of {np.isfinite(entropy).sum()} attention layers"
-    share = f"{entropy[layer]:.0%} of the most that the mask allows"
-    return f"Attention is all but one-hot: its entropy is {share} ({count})."
+    share = f"{entropy[layer]:.0%} of what even attention would have"
+    return f"Each token attends to little more than one other in {count}. Here the entropy is {share}."
 
 
 def _tokens_apart(profile: Profile) -> Array:
@@ -43,7 +43,7 @@ def _merged_evidence(profile: Profile, layer: int) -> str:
     cosines = profile.columns["token_corr"].floats()[0]
     last = int(np.flatnonzero(np.isfinite(cosines))[-1])
     place = profile.layout.place(last)
-    return f"A sequence's tokens merge: at {place}, the cosine between two of them is {cosines[last]:.4f}."
+    return f"A sequence's tokens merge: at {place}, the cosine between two is {cosines[last]:.4f} (1 means the same)."
 
 
 def _short_memory(facts: ModelFacts, profile: Profile) -> Iterator[Symptom]:
@@ -60,6 +60,7 @@ def _short_memory(facts: ModelFacts, profile: Profile) -> Iterator[Symptom]:
 ONE_HOT_ATTENTION = Rule(
     "one_hot_attention",
     "Divide the scores by the square root of a head's size, or draw smaller query and key weights.",
+    gist="each token attends to only one other",
     at_start=(Limit(_entropy, _one_hot_evidence, _ONE_HOT, NEVER, under=True, scan=ANYWHERE, site=_attention_site),),
     remedy=Remedy.SOFTEN_ATTENTION,
     column="attention_entropy",
@@ -67,12 +68,14 @@ ONE_HOT_ATTENTION = Rule(
 MERGED_TOKENS = Rule(
     "merged_tokens",
     "Put each norm before its branch (norm_first=True), add skips, or start the branches smaller.",
+    gist="the tokens of a sequence become alike",
     at_start=(Limit(_tokens_apart, _merged_evidence, warning=0.03, fault=0.003, under=True, relaxed=_IF_POOLED),),
     column="token_corr",
 )
 VANISHING_OVER_TIME = Rule(
     "vanishing_over_time",
     "Give the forget gate a bias of 2 or more, or give a plain recurrent layer orthogonal weights.",
+    gist="the gradient fades as it goes back in time",
     at_start=(ModelTest(_short_memory),),
     remedy=Remedy.LENGTHEN_MEMORY,
 )

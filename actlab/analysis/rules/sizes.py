@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from actlab.analysis.rules.rule import ANYWHERE, AT_THE_INPUT, NEVER, Limit, Relaxed, Rule
+from actlab.analysis.rules.rule import ANYWHERE, AT_THE_INPUT, GRADIENT, INPUT, NEVER, Limit, Relaxed, Rule
 from actlab.decimals import format_number
 from actlab.records.measurement import Profile
 from actlab.records.repairs import Remedy
@@ -82,6 +82,8 @@ _SWELLING = _of_gradients(partial(_gradient_evidence, "grows"), warning=4.5, fau
 VANISHING_SIGNAL = Rule(
     "vanishing_signal",
     "Draw larger weights, so that each layer keeps the variance, or add norms.",
+    gist="the outputs shrink away",
+    blocks=(INPUT,),
     at_start=(_FALL,),
     remedy=Remedy.WEIGHT_SIZES,
     column="var",
@@ -89,18 +91,24 @@ VANISHING_SIGNAL = Rule(
 EXPLODING_SIGNAL = Rule(
     "exploding_signal",
     "Draw smaller weights, scale down each residual branch, or add norms.",
+    gist="the outputs blow up",
+    blocks=(INPUT,),
     at_start=(_GROWTH, _JUMP),
     column="var",
 )
 VANISHING_GRADIENTS = Rule(
     "vanishing_gradients",
     "Draw larger weights, use an activation that is less flat, or add skips.",
+    gist="the gradient fades on its way back",
+    blocks=(GRADIENT,),
     at_start=(_FADING,),
     column="grad_var",
 )
 EXPLODING_GRADIENTS = Rule(
     "exploding_gradients",
     "Draw smaller weights, or add skips whose branches start small.",
+    gist="the gradient blows up on its way back",
+    blocks=(GRADIENT,),
     at_start=(_SWELLING,),
     column="grad_var",
 )

@@ -101,18 +101,21 @@ IDLE_TERMS = wiring_test(
 MIXED_SAMPLES = Rule(
     "mixed_samples",
     "Check its axis: set batch_first=True, or take the softmax over the last axis.",
+    gist="one sample's output depends on other samples",
     always=(wiring_test(_MIXING),),
     remedy=None,
 )
 LABEL_LEAK = Rule(
     "label_leak",
     "Hide later steps: use a causal mask and a softmax over the keys, pad a convolution on the left, or recur one way.",
+    gist="an output can read its own label",
     always=(wiring_test(_LEAKS),),
     remedy=None,
 )
 LOSS_MISMATCH = Rule(
     "loss_mismatch",
     "Remove the last activation, and give the loss the last layer's own outputs.",
+    gist="the output doesn't suit the loss",
     always=(wiring_test(_MISMATCHES),),
     remedy=None,
     moot_after=(SOFTMAX_BEFORE_LOSS,),
@@ -121,6 +124,7 @@ _ONE_MAP = Words("No activation lies between any of the {0} layers, so they are 
 LINEAR_NETWORK = Rule(
     "linear_network",
     "Put an activation, such as ReLU, after each layer but the last, and use its result.",
+    gist="no activation lies between the layers",
     always=(wiring_test({Cause.LINEAR: _ONE_MAP}),),
     remedy=None,
 )

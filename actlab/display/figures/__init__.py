@@ -10,6 +10,7 @@ from actlab.config.model import file_name
 from actlab.display.figures import depth, distributions, histograms, runs, sweeps, training, trials, trunk, verdict
 from actlab.display.figures.canvas import Drawing, for_editing, own_style, render
 from actlab.display.figures.gallery import gallery_figures
+from actlab.display.figures.overlaps import uncovered
 from actlab.errors import ActlabError, unknown
 from actlab.records.experiments import (
     MonitorRecord,
@@ -24,7 +25,7 @@ from actlab.records.experiments import (
 
 __all__ = ["figure", "gallery_figures", "headline_figures", "histogram_figures", "render"]
 
-_ON_REQUEST = ("signal_share", "rank")  # the verdict's figure has them
+_ON_REQUEST = ("signal_share", "rank", "saturated", "dead", "failing_seeds")  # for the verdict's figure
 
 
 def _stems(labels: list[str]) -> list[str]:
@@ -102,4 +103,4 @@ def figure(record: Record, name: str | None, axes: Axes | None) -> Figure:
     if name is not None and name not in drawings:
         raise unknown("figure", name, drawings)
     with own_style(under_users=True):
-        return for_editing(drawings[name or next(iter(drawings))]())
+        return for_editing(uncovered(drawings[name or next(iter(drawings))]()))

@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.image import imsave
 from matplotlib.lines import Line2D
 
+from actlab.display.figures.overlaps import uncovered
 from actlab.display.figures.scales import use_true_values
 from actlab.display.sentences import colour, colour_round, shorten
 from actlab.network.syntax import WARNINGS_LOCK
@@ -71,7 +72,7 @@ def _vector(figure: Figure, format: str) -> bytes:
 def render(draw: Drawing, formats: Collection[str]) -> dict[str, bytes]:
     """The figure's bytes in each format. One thread can compress a PNG while another draws."""
     with own_style():
-        figure = draw()
+        figure = uncovered(draw())
         images = {format: _vector(figure, format) for format in formats if format != "png"}
         if "png" not in formats:
             return images

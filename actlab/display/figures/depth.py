@@ -28,17 +28,23 @@ NAMES = {
     "grad_var": Names("gradient", "gradient variance", "Variance of the gradient at each layer's output"),
     "mean": Names("mean", "mean", "Mean of each layer's output"),
     "corr": Names("correlation", "cosine between inputs", "How alike two different inputs have become"),
-    "signal_share": Names("signal", "signal / variance", "The share of the variance that depends on the input"),
+    "signal_share": Names(
+        "signal", "share that depends on the input", "The share of the variance that depends on the input"
+    ),
     "rank": Names("rank", "rank (1 is a line)", "Effective rank of each layer's output"),
     "sensitivity": Names("sensitivity", "sensitivity", "Sensitivity of the output to each layer's input"),
     "token_corr": Names("tokens", "cosine between tokens", "How alike the tokens of a sequence have become"),
+    "saturated": Names("saturated", "share of values that are flat", "Values that lie where the activation is flat"),
+    "dead": Names("dead", "share of units that are dead", "Units that have no slope for any input"),
+    "failing_seeds": Names("failing", "share of seeds that fail", "Seeds that have a fault by each layer"),
     "attention_entropy": Names("attention", "entropy (0 is one-hot)", "How widely each query spreads its attention"),
 }
 END_MARK: dict[str, Any] = {"marker": "s", "markersize": 5, "linestyle": ""}
 _THEORY: dict[str, Any] = {"color": "black", "linewidth": 1, "linestyle": (0, (4, 3))}
 _CLOSE_UP = 10
-_MAX_POINTS = 2000
+_MAX_POINTS, _NEAR_AN_END = 2000, 100
 _PLAIN_DECADES = 100  # the farthest that matplotlib's own scales are trusted with
+_UP_TO_ONE = ("corr", "token_corr", "attention_entropy", "saturated", "dead", "failing_seeds")
 _SIZES = (*SPREAD, "signal_share", "sensitivity")
 
 
@@ -64,6 +70,12 @@ def series(stack: StackResult, column: str, layers: Array, log: bool) -> Array:
 
 def spaced_layers(start: int, stop: int) -> Array:
     return np.linspace(start, stop - 1, max(0, min(stop - start, _MAX_POINTS))).round().astype(int)
+
+
+def _drawn_layers(start: int, stop: int) -> Array:
+    """Return spaced layers, and every one near either end, where a curve may change fast."""
+    ends = np.r_[start : min(start + _NEAR_AN_END, stop), max(start, stop - _NEAR_AN_END) : stop]
+    return np.union1d(spaced_layers(start, stop), ends).astype(int)
 
 
 def _curve(axes: Axes, stack: StackResult, column: str, layers: Array, log: bool, style: dict[str, Any]) -> bool:
@@ -99,7 +111,7 @@ def draw_curves(
     log, has_values = wants_log(list(stacks.values()), column), False
     for index, stack in stacks.items():
         style = canvas.line_style(index) if only is None else {"color": sentences.colour(index)}
-        has_values |= _curve(axes, stack, column, spaced_layers(start, min(stop, stack.depth)), log, style)
+        has_values |= _curve(axes, stack, column, _drawn_layers(start, min(stop, stack.depth)), log, style)
     if not has_values:
         canvas.say_in_place(axes, _why_empty(stacks.values(), column, start, stop))
         return False
@@ -110,7 +122,7 @@ def draw_curves(
     whole_ticks(axes, *(("layer", 3 if is_overview else 5) if only is None else (axes.get_xlabel(), 3)))
     if log and not is_overview:
         log_scale(axes, 6 if only is None else 4)
-    elif column in ("corr", "token_corr", "attention_entropy"):
+    elif column in _UP_TO_ONE:
         axes.set_ylim(min(-0.05, axes.get_ylim()[0]), 1.05)
     elif column == "rank":
         axes.set_ylim(0.9, max(2.0, 1.03 * axes.get_ylim()[1]))

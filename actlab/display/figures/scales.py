@@ -17,6 +17,16 @@ def whole_ticks(axes: Axes, label: str, most: int = 6) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(most, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
 
 
+def log_layers(axes: Axes, depth: int, is_backward: bool) -> None:
+    """Stretch the layers where a curve sets out, which are the last ones if it goes backward."""
+    origin, sign = (depth - 1, -1) if is_backward else (0, 1)
+    axes.set_xscale("function", functions=(lambda x: np.arcsinh(x - origin), lambda x: np.sinh(x) + origin))
+    decades = range(1, math.ceil(math.log10(depth / 3)), 1 if depth <= 3000 else 2)
+    axes.set_xticks([origin + sign * distance for distance in (0, *(10**power for power in decades), depth - 1)])
+    axes.set_xlim(sorted([origin - sign * 0.4, origin + sign * 1.4 * depth]))
+    axes.set_xlabel("layer (log scale\nfrom the end)" if is_backward else "layer (log scale)")
+
+
 def power_label(log: float, position: int | None = None) -> str:
     if abs(log) < 3.5:
         return f"{10**log:.3g}" if log < 2.9 else f"{10**log:.0f}"

@@ -10,10 +10,10 @@ from matplotlib.ticker import MaxNLocator
 
 from actlab.display import sentences
 from actlab.display.figures.canvas import dots, line_style, titled
-from actlab.display.figures.depth import NAMES, is_measured, series, wants_log
+from actlab.display.figures.depth import series, wants_log
+from actlab.display.figures.quantities import MARKS, PANELS, findings_in, shown_columns
 from actlab.records.experiments import Record
 
-_COLUMNS = ("var", "grad_var", "signal_share", "rank", "token_corr")
 _MOST_LABELS = 44
 _LABEL_LENGTH = 44
 _FLAGGED = "#B3261E"
@@ -43,14 +43,14 @@ def along_the_trunk(record: Record) -> Figure:
     flagged = {finding.layer for finding in first.findings}
     layers = _labelled(first.depth, flagged)
     names = [sentences.shorten_start(first.site(layer), _LABEL_LENGTH) for layer in layers]
-    columns = [name for name in _COLUMNS if is_measured(record, name)] or ["var"]
+    columns = shown_columns(record)
 
-    height = 2.9 + 0.19 * max(8, min(first.depth, _MOST_LABELS))
-    subtitle = f"Along the trunk, from the input at the top to the output; {sentences.setting(record)}"
+    height = 3.1 + 0.19 * max(8, min(first.depth, _MOST_LABELS))
+    subtitle = f"The input is at the top; {sentences.setting(record)}"
     verdicts = ", and then ".join(map(sentences.verdict_word, record.stacks))
     figure = titled(f"{sentences.shorten(record.name, 30)}: {verdicts}", subtitle, height)
     left = 0.04 + 0.0062 * max(map(len, names))
-    margins = {"left": left, "right": 0.98, "top": 1 - 1.15 / height, "bottom": 0.85 / height, "wspace": 0.16}
+    margins = {"left": left, "right": 0.98, "top": 1 - 1.35 / height, "bottom": 0.85 / height, "wspace": 0.16}
     axes = figure.subplots(1, len(columns), sharey=True, squeeze=False, gridspec_kw=margins)[0]
     for each, column in zip(axes, columns, strict=True):
         log = wants_log(record.stacks, column)
@@ -58,9 +58,14 @@ def along_the_trunk(record: Record) -> Figure:
             rows = np.arange(stack.depth)
             style = dots(stack.depth, most=60, size=3) | line_style(index)
             each.plot(series(stack, column, rows, log), rows, label=stack.label, **style)
-        for layer in flagged:
-            each.axhline(layer, color=_FLAGGED, linewidth=0.8, linestyle=":")
-        each.set_title(NAMES[column].axis, fontsize="small")
+        shown = findings_in(first, column)
+        for finding in (*shown, *findings_in(first, None)):  # a finding with no quantity of its own crosses them all
+            each.axhline(finding.layer, color=_FLAGGED, linewidth=0.8, linestyle=":")
+        for finding in shown:
+            value = series(first, column, np.array([finding.layer]), log)
+            each.plot(value, finding.layer, color=_FLAGGED, clip_on=False, zorder=4, **MARKS[finding.severity])
+        size = "small" if len(columns) < 6 else "x-small"
+        each.set_title(PANELS[column].title, fontsize=size, color=_FLAGGED if shown else "black")
         each.tick_params(labelsize="x-small")
         each.locator_params("x", nbins=3)
         if log:

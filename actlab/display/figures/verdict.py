@@ -1,7 +1,6 @@
 """The figure that explains the verdict: all that the rules weigh, side by side, with each finding marked."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -10,83 +9,46 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from actlab.analysis.rules import BY_KIND
 from actlab.analysis.rules.rule import last_known
-from actlab.display import sentences
+from actlab.display import leads, sentences
 from actlab.display.figures.canvas import MOST_STACKS, NO_VALUE, TOGETHER, panels, short_labels, title_for, titled
 from actlab.display.figures.depth import END_MARK, draw_curves, series, spaced_layers, wants_log
-from actlab.display.figures.scales import log_scale, power_label, whole_ticks
+from actlab.display.figures.quantities import DECADES, MARKS, PANELS, findings_in, mark_keys, shown_columns
+from actlab.display.figures.scales import log_layers, log_scale, power_label, whole_ticks
 from actlab.records.experiments import Record
-from actlab.records.findings import FAULT, WARNING, Finding
 from actlab.records.stacks import StackResult
 from actlab.scaled import Array
 
-_TITLE = "Do signal, gradient and the input get through?"
-_DECADES = 6  # the least height of a log scale, so that a harmless drift doesn't look like a fall
+_TITLE = "Do the input and the gradient get through?"
 _REACH = 12  # decades from where the curves set out: one that goes further would flatten the others
-_MARKS: dict[str, dict[str, Any]] = {
-    FAULT: {"marker": "X", "markersize": 11, "markeredgecolor": "black", "linestyle": ""},
-    WARNING: {"marker": "^", "markersize": 9, "markeredgecolor": "black", "linestyle": ""},
-}
-
-
-class Panel(NamedTuple):
-    title: str
-    shades: tuple[str, float, float | None]  # for strips: a colour map, and its ends
-    needs_a_finding: bool = False
-
-
-_AROUND_ONE = "RdBu_r", -_DECADES, _DECADES
-_PANELS = {
-    "var": Panel("variance", _AROUND_ONE),
-    "grad_var": Panel("gradient variance", _AROUND_ONE),
-    "signal_share": Panel("share that depends\non the input", ("Blues_r", -4, 0)),
-    "rank": Panel("rank (1 is a line)", ("Blues_r", 1, None)),
-    "token_corr": Panel("cosine between\ntokens", ("Reds", 0, 1)),
-    "sensitivity": Panel("sensitivity\n(1 is linear)", ("Reds", 0, _DECADES), needs_a_finding=True),
-    "attention_entropy": Panel("attention entropy\n(0 is one-hot)", ("Blues_r", 0, 1), needs_a_finding=True),
-}
-
-
-def _findings(stack: StackResult, column: str) -> Iterator[Finding]:
-    return (finding for finding in stack.findings if BY_KIND[finding.kind].column == column)
-
-
-def _columns(record: Record) -> list[str]:
-    def is_shown(stack: StackResult, column: str) -> bool:
-        if _PANELS[column].needs_a_finding:
-            return any(_findings(stack, column))
-        return record.config["batch"] > 1 if column == "signal_share" else column == "var" or stack.has(column)
-
-    return [column for column in _PANELS if any(is_shown(stack, column) for stack in record.stacks)]
+_BACKWARD = ("grad_var", "sensitivity")  # these set out from the last layer
+_SUDDEN, _DEEP = 0.05, 100  # trouble within this share of so many layers would be drawn as a vertical line
 
 
 def _with_verdict(label: str, stack: StackResult) -> str:
-    details = [finding.kind for finding in stack.findings[:1]]
-    if stack.failing_seeds and len(stack.seeds["var"].values) > 1:
-        details.append(f"{stack.failing_seeds:.0%} of seeds fail")
+    details = [*(finding.kind for finding in stack.findings[:1]), *filter(None, [leads.failing_seeds(stack)])]
     reasons = f" ({'; '.join(details)})" if details else ""
     return f"{label}: {sentences.verdict_word(stack)}{reasons}"
 
 
-def _keys(record: Record, columns: list[str]) -> list[Line2D]:
-    severities = {each.severity for stack in record.stacks for column in columns for each in _findings(stack, column)}
-    marks = ((severity, mark) for severity, mark in _MARKS.items() if severity in severities)
-    return [Line2D([], [], color="white", label=f"a {severity} starts", **mark) for severity, mark in marks]
+def _is_sudden(record: Record, column: str, depth: int) -> bool:
+    """Return whether some stack's trouble starts almost where this quantity sets out."""
+    starts = (each.layer for stack in record.stacks for each in findings_in(stack, column))
+    return depth >= _DEEP and any((depth - 1 - at if column in _BACKWARD else at) < _SUDDEN * depth for at in starts)
 
 
 def _limit_reach(axes: Axes, column: str, curves: list[Array]) -> None:
     """Keep the scale near where the curves set out, and say how far those go that leave it."""
     known = {index: curve[np.isfinite(curve)] for index, curve in enumerate(curves) if np.isfinite(curve).any()}
-    starts = [curve[-1 if column in ("grad_var", "sensitivity") else 0] for curve in known.values()]
+    starts = [curve[-1 if column in _BACKWARD else 0] for curve in known.values()]
     if column == "signal_share":
-        axes.set_ylim(-_DECADES, 0.3)
+        axes.set_ylim(-DECADES, 0.3)
     elif known:
         low = max(min(curve.min() for curve in known.values()), min(starts) - _REACH)
         high = min(max(curve.max() for curve in known.values()), max(starts) + _REACH)
         margin = max(0.06 * (high - low), 0.1)
         axes.set_ylim(low - margin, high + margin)
-    log_scale(axes, least_decades=_DECADES)
+    log_scale(axes, least_decades=DECADES)
     low, high = axes.get_ylim()
     below = [(index, curve.min()) for index, curve in known.items() if curve.min() < low]
     above = [(index, curve.max()) for index, curve in known.items() if curve.max() > high]
@@ -102,13 +64,15 @@ def _panel(axes: Axes, record: Record, column: str) -> None:
     curves = [series(stack, column, np.arange(stack.depth), log) for stack in record.stacks]
     if not draw_curves(axes, record, column, 0, depth, is_overview=True):
         return
+    if _is_sudden(record, column, depth):
+        log_layers(axes, depth, is_backward=column in _BACKWARD)
     if log:
         _limit_reach(axes, column, curves)
     for index, (stack, curve) in enumerate(zip(record.stacks, curves, strict=True)):
-        for finding in _findings(stack, column):
+        for finding in findings_in(stack, column):
             beyond = np.inf if last_known(curve) > 0 else -np.inf  # a curve that has ended went on that way
             height = np.clip(np.nan_to_num(curve[finding.layer], nan=beyond), *axes.get_ylim())
-            style = {"color": sentences.colour(index), **_MARKS[finding.severity]}
+            style = {"color": sentences.colour(index), **MARKS[finding.severity]}
             axes.plot(finding.layer, height, clip_on=False, zorder=4, scalex=False, scaley=False, **style)
 
 
@@ -119,13 +83,13 @@ def _strips(axes: Axes, stacks: tuple[StackResult, ...], column: str) -> None:
     cells = np.full((len(stacks), len(layers)), np.nan)
     for row, stack in enumerate(stacks):
         cells[row, layers < stack.depth] = series(stack, column, layers[layers < stack.depth], log)
-        for finding in _findings(stack, column):
-            axes.plot(finding.layer, row, color="white", clip_on=False, zorder=4, **_MARKS[finding.severity])
+        for finding in findings_in(stack, column):
+            axes.plot(finding.layer, row, color="white", clip_on=False, zorder=4, **MARKS[finding.severity])
         if stack.depth < depth:
             axes.barh(row, depth - stack.depth, 1, stack.depth - 0.5, color="white", hatch="///", edgecolor=NO_VALUE)
     if column == "var":  # the rules judge it against the input's, which may have any size
         cells -= np.nan_to_num(cells[:, :1])
-    name, low, high = _PANELS[column].shades
+    name, low, high = PANELS[column].shades
     shades, extent = colormaps[name].with_extremes(bad=NO_VALUE), (-0.5, depth - 0.5, len(stacks) - 0.5, -0.5)
     look: dict[str, Any] = {"origin": "upper", "aspect": "auto", "interpolation": "nearest"}
     image = axes.imshow(cells, shades, vmin=low, vmax=high, extent=extent, **look)
@@ -148,14 +112,14 @@ def _for_many_stacks(record: Record, columns: list[str]) -> tuple[Figure, list[A
         _strips(each, stacks, column)
     labels = zip(short_labels([stack.label for stack in stacks], 18), stacks, strict=True)
     axes[0].set_yticks(range(len(stacks)), [f"{label}: {sentences.verdict_word(stack)}" for label, stack in labels])
-    keys = [*_keys(record, columns), Patch(color=NO_VALUE, label="0, or beyond measure")]
+    keys = [*mark_keys(record), Patch(color=NO_VALUE, label="0, or beyond measure")]
     figure.legend(handles=keys, loc="lower center", ncols=len(keys), borderaxespad=0.2)
     return figure, axes
 
 
 def _for_few_stacks(record: Record, columns: list[str]) -> tuple[Figure, list[Axes]]:
     labels = list(map(_with_verdict, short_labels(record.labels, 48), record.stacks))
-    keys = _keys(record, columns)
+    keys = mark_keys(record)
     curves = (series(each, name, np.arange(each.depth), True) for each in record.stacks for name in columns[:4])
     if any(0 < np.isnan(curve[[0, -1]]).sum() < 2 for curve in curves):
         keys.append(Line2D([], [], color=NO_VALUE, label="then 0, or beyond measure", **END_MARK))
@@ -168,10 +132,10 @@ def _for_few_stacks(record: Record, columns: list[str]) -> tuple[Figure, list[Ax
 
 
 def explained(record: Record) -> Figure:
-    columns = _columns(record)
+    columns = shown_columns(record)
     figure, axes = (_for_many_stacks if len(record.stacks) > TOGETHER else _for_few_stacks)(record, columns)
     for each, column in zip(axes, columns, strict=True):
-        each.set_title(_PANELS[column].title, fontsize="medium" if len(columns) < 6 else "small")
+        each.set_title(PANELS[column].title, fontsize="medium" if len(columns) < 6 else "small")
         each.tick_params(labelsize="small")
     if len(record.stacks) > TOGETHER:
         axes[0].title.set_text("variance, over\nlayer 0's")
