@@ -36,8 +36,8 @@ def headline(check: ConfigCheck) -> str:
     elif check.withheld:
         parts.append("not updated, since another config failed")
     elif check.numbers:
-        spread = f"{check.by_spread:,} to the spread over seeds, the rest" if check.by_spread else "all"
-        parts.append(f"{check.numbers:,} numbers held ({spread} to rounding)")
+        spread = f"{check.by_spread:,} within their spread over seeds, the rest" if check.by_spread else "all"
+        parts.append(f"{check.numbers:,} numbers match the baseline ({spread} within rounding error)")
     if check.findings and check.passed:
         parts.append(f"{'accepted' if check.baseline else 'found'}: {', '.join(check.findings)}")
     if check.expectations:
@@ -48,7 +48,7 @@ def headline(check: ConfigCheck) -> str:
 
 def _place(name: str, place: Mapping[str, Any]) -> str:
     old, new = ("empty" if place[key] is None else format_number(place[key], 7) for key in ("old", "new"))
-    return f"{name} at {site_text(place['site'])}: {old} -> {new} ({place['held_by']} allows {place['tolerance']:.0e})"
+    return f"{name} at {site_text(place['site'])}: {old} -> {new} (tolerance {place['tolerance']:.0e})"
 
 
 def _capped(items: Sequence[Any]) -> tuple[Sequence[Any], list[str]]:
@@ -61,7 +61,9 @@ def details(check: ConfigCheck) -> Iterator[tuple[int, str]]:
     for change in check.changes:
         if not change.is_finding:
             by_stack.setdefault(change.stack, []).append(change)
-    yield from ((0, f"new fault: {each.kind} at {site_text(each.site)}. {each.evidence}") for each in check.faults)
+    for fault in check.faults:
+        yield 0, f"new fault: {fault.kind} at {site_text(fault.site)}. {fault.evidence}"
+        yield 1, f"{'Try' if fault.has_command else 'Next'}: {fault.next}"
     yield from ((0, f"{each.stack}: {each.summary}") for each in check.changes if each.is_finding)
     stacks, more = _capped(list(by_stack.values()))
     for changes in stacks:

@@ -36,8 +36,8 @@ def recipe(stack: StackResult) -> str:
         variance = about.get("weight_variance")
         sized = f": their variance times a unit's number of inputs is {variance}" if variance else ""
         said.append(f"The weights are {about['init']}{sized}.")
-    if settings := [f"{key} {value}" for key, value in about.get("blocks", {}).items()]:
-        said.append(f"It has {listing(settings)}.")
+    if settings := [f"{key} = {value}" for key, value in about.get("blocks", {}).items()]:
+        said.append(f"It also has {listing(settings)}.")
     return " ".join([*said, *filter(None, [_ENGINES.get(stack.engine)])])
 
 

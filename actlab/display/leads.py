@@ -15,45 +15,42 @@ from actlab.records.findings import FAULT
 from actlab.records.stacks import StackResult
 from actlab.wording import listing, plural
 
-FEW_STACKS = 4  # more than this get a line each, and the lead leaves the causes to those lines
+FEW_STACKS = 4  # more than this are listed by their cause, which the lead then leaves out
 _MOST_NAMED = 8
 _MOST_CAUSES = 2
-# In decades. A drift is worth a word if it is fast, or if it has gone far and still goes on in the later half.
-_FAST_DRIFT, _FAR_DRIFT, _LATE_DRIFT = math.log10(1.4), 1, math.log10(1.5)
-_EVEN = 0.25  # how far the later half's rate may be from the whole stack's, as a share, for one rate to describe it
+# In decades. A steady drift is worth a word if it is this fast at each layer, or has gone this far.
+_FAST_DRIFT, _FAR_DRIFT = math.log10(1.7), 1
+_STEADY = 0.25  # how far the later half's rate may be from the whole stack's, as a share
 
 
 def gist(kind: str) -> str:
     return BY_KIND[kind].gist
 
 
-class Drift(NamedTuple):
-    """A steady change of a variance from layer to layer."""
+class _Drift(NamedTuple):
+    """A variance that changes by the same factor at each layer, which more depth would compound."""
 
-    subject: str
-    verb: str
-    amount: str
+    change: str  # such as 'the variance shrinks'
+    log_factor: float
 
 
-def _drift(stack: StackResult) -> Drift | None:
-    """Return the change that a stack with no finding only just bears, if there is one."""
-    if stack.findings or stack.is_model or stack.depth < 3 or not isinstance(stack.description["width"], int):
+def _drift(stack: StackResult) -> _Drift | None:
+    """Return the drift of a stack that is healthy only because it is shallow. A change of width isn't one."""
+    is_uniform = not stack.is_model and isinstance(stack.description["width"], int)
+    if not stack.healthy or stack.findings or stack.depth < 3 or not is_uniform:
         return None
-    for subject, column, step in (("the variance", "var", 1), ("the gradient's variance", "grad_var", -1)):
-        logs, middle = stack.layers[column].log10()[::step].tolist(), (stack.depth - 1) // 2
-        whole, late = logs[-1] - logs[0], logs[-1] - logs[middle]
-        rate, late_rate = whole / (stack.depth - 1), late / (stack.depth - 1 - middle)
-        is_fast = min(abs(rate), abs(late_rate)) > _FAST_DRIFT
-        if (
-            math.isfinite(whole)
-            and whole * late > 0
-            and (is_fast or (abs(whole) > _FAR_DRIFT and abs(late) > _LATE_DRIFT))
-        ):
-            amount = f"{format_log(abs(whole), 2)} times in all"
-            if is_fast and abs(late_rate / rate - 1) < _EVEN:
-                amount = f"{format_log(abs(rate), 2)} times at each layer, and {amount}"
-            return Drift(subject, "grows" if whole > 0 else "shrinks", amount)
+    steps, middle = stack.depth - 1, (stack.depth - 1) // 2
+    for subject, column, direction in (("the variance", "var", 1), ("the gradient's variance", "grad_var", -1)):
+        logs = stack.layers[column].log10()[::direction].tolist()
+        rate, late_rate = (logs[-1] - logs[0]) / steps, (logs[-1] - logs[middle]) / (steps - middle)
+        if abs(rate) > min(_FAST_DRIFT, _FAR_DRIFT / steps) and abs(late_rate / rate - 1) < _STEADY:
+            return _Drift(f"{subject} {'grows' if rate > 0 else 'shrinks'}", rate)
     return None
+
+
+def _factor(log: float) -> str:
+    """Return a factor with enough digits to tell it from 1."""
+    return format_log(log, 2 if abs(log) > 0.1 else 3 if abs(log) > 0.01 else 4)
 
 
 class _Outcome(NamedTuple):
@@ -61,21 +58,27 @@ class _Outcome(NamedTuple):
 
     passed: tuple[str, ...]
     lost: tuple[str, ...]
+    weakened: bool  # whether a warning is about what passes
     healthy: bool | None
-    causes: tuple[str, ...]
     is_warned: bool
+    causes: tuple[str, ...]
     drift: str | None
 
 
 def _outcome(stack: StackResult, most_causes: int) -> _Outcome:
+    kinds = [each.kind for each in stack.findings]
     faults = [each.kind for each in stack.findings if each.severity == FAULT]
     blocked = {each for kind in faults for each in BY_KIND[kind].blocks}
     ends = {INPUT: stack.layers["signal_var"].number(-1), GRADIENT: stack.layers["grad_var"].number(0)}
-    passed = tuple(name for name, end in ends.items() if name not in blocked and (stack.healthy or end))
-    causes = tuple(map(gist, (faults or [each.kind for each in stack.findings])[:most_causes]))
-    drift = (found := _drift(stack)) and f"{found.subject} {found.verb}"
-    is_warned = bool(stack.findings) and not faults
-    return _Outcome(passed, tuple(name for name in ends if name in blocked), stack.healthy, causes, is_warned, drift)
+    return _Outcome(
+        passed=tuple(name for name, end in ends.items() if name not in blocked and (stack.healthy or end)),
+        lost=tuple(name for name in ends if name in blocked),
+        weakened=bool(stack.healthy) and any(BY_KIND[kind].blocks for kind in kinds),
+        healthy=stack.healthy,
+        is_warned=bool(kinds) and not faults,
+        causes=tuple(map(gist, (faults or kinds)[:most_causes])),
+        drift=drift.change if (drift := _drift(stack)) else None,
+    )
 
 
 def _passage(outcome: _Outcome, is_one: bool) -> str | None:
@@ -93,12 +96,14 @@ def _sentence(labels: Sequence[str], outcome: _Outcome) -> str:
         joint, judgement = "", None
     elif outcome.healthy is False:
         joint, judgement = "but", f"{be} not healthy"
+    elif outcome.weakened:
+        joint, judgement = "but", "only just"
     elif outcome.is_warned:
         joint, judgement = "but", f"{has} warnings"
     elif outcome.healthy is None:
         joint, judgement = "but", f"{has} no verdict"
     elif outcome.drift:
-        joint, judgement = "but", f"{outcome.drift} with depth, so a deeper stack may not"
+        joint, judgement = "but", f"{outcome.drift} at every layer, so a deeper stack may not"
     else:
         joint, judgement = "and", f"{be} healthy"
     said = f", {joint} ".join(filter(None, [_passage(outcome, len(labels) == 1), judgement]))
@@ -128,7 +133,7 @@ def sweep_leads(record: SweepRecord) -> Iterator[str]:
         if len(record.axes) == 1 and faults and 0 < len(healthy) <= _MOST_NAMED:
             (key,) = record.axes
             said += f", where {key} is {' or '.join(show_value(row[key]) for row in healthy)}"
-        commonest = (f" At {count:,}, {gist(kind)}." for kind, count in faults.most_common(_MOST_CAUSES))
+        commonest = (f" At {plural(count, 'point')}, {gist(kind)}." for kind, count in faults.most_common(_MOST_CAUSES))
         yield f"{said}.{''.join(commonest)}"
 
 
@@ -141,29 +146,36 @@ def why(stack: StackResult) -> str | None:
     first, last = stack.layers["grad_var"].log10()[[0, -1]].tolist()
     if not math.isfinite(layer := (first - last) / 2 / (stack.depth - 1)):
         return None
-    digits = 2 if abs(layer) > 0.03 else 4  # a factor near 1 must not be rounded to it
+    of_weights = math.log10(weights)
     return (
-        f"On average, each layer multiplies the gradient, and any small change in the input, by "
-        f"{format_log(layer, digits)}. The weights give a factor of {format_number(weights, digits)}, and the "
-        f"activation's slope {format_log(layer - math.log10(weights), digits)}."
+        f"Each layer multiplies the gradient, and any small change in the input, by about {_factor(layer)}. "
+        f"The weights give a factor of {weights:.3g}, and the activation's slope {_factor(layer - of_weights)}."
     )
 
 
 def failing_seeds(stack: StackResult) -> str | None:
-    """Return '1 of 8 seeds has collapsed_rank', where single seeds fail and the verdict doesn't say so."""
+    """Return '1 of 8 seeds fails', where single seeds fail and the verdict doesn't say so."""
     seeds = len(stack.seeds["var"].values)
     if stack.healthy is False or seeds == 1 or not stack.failing_seeds:
         return None
     count = round(stack.failing_seeds * seeds)
-    kinds = " or ".join(list(stack.seed_faults)[:_MOST_CAUSES]) or "a fault"
-    return f"{count:,} of {seeds:,} seeds {'has' if count == 1 else 'have'} {kinds}"
+    return f"{count:,} of {seeds:,} seeds {'fails' if count == 1 else 'fail'}"
 
 
-def caveats(stack: StackResult) -> list[str]:
-    """Return what a stack's verdict leaves out: a drift that is still within the limits, and seeds that fail."""
-    said = []
+def _both_ends(stack: StackResult) -> str:
+    first, last = (format_number(stack.layers["var"].number(at)) for at in (0, -1))
+    said = f"The variance goes from {first} in the first layer to {last} in the last."
+    start, end = (format_number(stack.layers["grad_var"].number(at)) for at in (-1, 0))
+    return f"{said} Going back, the gradient's goes from {start} to {end}." if stack.has("grad_var") else said
+
+
+def grounds(stack: StackResult) -> list[str]:
+    """Return what a verdict with no fault rests on, and what it leaves out: a drift, and seeds that fail."""
+    said = [] if stack.findings or stack.depth < 2 else [_both_ends(stack)]
     if drift := _drift(stack):
-        said.append(f"{drift.subject.capitalize()} {drift.verb} {drift.amount}. At this depth that does no harm yet.")
+        factor = _factor(abs(drift.log_factor))
+        said.append(f"{drift.change.capitalize()} {factor} times at each layer. At this depth, that does no harm yet.")
     if (failing := failing_seeds(stack)) and not any(each.kind == "failing_seeds" for each in stack.findings):
-        said.append(f"The verdict is for the median seed (random draw of the weights), but {failing}.")
+        cause = "".join(f": {gist(kind)} ({kind})" for kind in list(stack.seed_faults)[:1])
+        said.append(f"This is the median over random draws of the weights. Taken alone, {failing}{cause}.")
     return said

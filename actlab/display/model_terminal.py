@@ -27,5 +27,6 @@ def show_trunk(screen: Screen, record: ProbeRecord) -> None:
     screen.table(rows, "><>>>>")
     screen.paragraph((_KEY, "dim"))
     if statuses := Counter(row["status"] for row in record.parameters):
+        counts = ", ".join(f"{count:,} {status}" for status, count in statuses.most_common())
         screen.line()
-        screen.paragraph(f"Parameters: {', '.join(f'{count:,} {status}' for status, count in statuses.most_common())}.")
+        screen.paragraph(f"Tensors of parameters: {counts}.")

@@ -62,11 +62,7 @@ def setting(record: Record, batch: bool = True, seeds: bool = True) -> str:
     """What the stacks have in common, such as 'depth 1000, width 500, batch 8, medians of 8 seeds'."""
     if isinstance(record, LoopRecord):
         return "; ".join(f"{label}, {plural(count, 'step')}" for label, count in record.step_counts.items())
-    parts = [
-        f"measured at {plural(stack.depth, 'site')} from input to output"
-        for stack in record.stacks[:1]
-        if stack.is_model
-    ]
+    parts = [f"measured at {plural(stack.depth, 'place')}" for stack in record.stacks[:1] if stack.is_model]
     for key in () if parts else ("depth", "width"):
         values = {str(stack.description[key]) for stack in record.stacks} or {str(record.config[key])}
         if len(values) == 1 and not (isinstance(record, SweepRecord) and key in record.axes):
@@ -235,7 +231,8 @@ def summary(record: Record) -> str:
     lines = [] if record.stacks else [_wrapped(f"{record.name}: {comparison(record)}")]
     for stack in record.stacks:
         lines += _finding_lines(stack)
-        lines += [_wrapped(note, "  ") for note in (*leads.caveats(stack), *(stack.notes if stack.is_model else ()))]
+        lines += [_wrapped(ground, "  ") for ground in leads.grounds(stack) if not stack.is_model]
+        lines += [_wrapped(note, "  ") for note in stack.notes if stack.is_model]
     return "\n".join([*lines, *map(_wrapped, (*conclusions(record), *record.notes))])
 
 

@@ -26,6 +26,7 @@ from actlab.records.findings import FAULT, WARNING, Finding
 from actlab.records.stacks import StackResult
 from actlab.wording import listing, plural
 
+_MOST_TOLD = 2
 _SEVERITY_STYLES = {FAULT: "red", WARNING: "yellow"}
 
 
@@ -36,39 +37,41 @@ def _next_step(screen: Screen, finding: Finding) -> None:
         screen.paragraph("Next: ", (finding.next, "cyan"), indent=2, hang=2)
 
 
-def _heading(stack: StackResult, index: int) -> list[Cell]:
-    return [(stack.label, f"bold {colour(index)}"), ": ", (sentences.verdict(stack), VERDICT_STYLES[stack.healthy])]
-
-
-def _in_a_line(screen: Screen, stack: StackResult, index: int) -> None:
-    cause = stack.findings[0]
-    because = f", since {leads.gist(cause.kind)} ({cause.kind} {sentences.place(cause)})"
-    screen.paragraph(*_heading(stack, index), because, hang=2)
-    _next_step(screen, cause)
+def _by_cause(screen: Screen, stacks: Sequence[StackResult]) -> None:
+    """Show the stacks that share a verdict and a first finding together, with the next step for the first of them."""
+    groups: dict[tuple[bool | None, str], list[StackResult]] = {}
+    for stack in stacks:
+        if stack.findings:
+            groups.setdefault((stack.healthy, stack.findings[0].kind), []).append(stack)
+    for (healthy, kind), same in groups.items():
+        labels = (listing([stack.label for stack in same]), "bold")
+        verdict = (sentences.verdict(same[0]), VERDICT_STYLES[healthy])
+        screen.paragraph(labels, ": ", verdict, f", since {leads.gist(kind)} ({kind}).", hang=2)
+        _next_step(screen, same[0].findings[0])
 
 
 def _findings(screen: Screen, run: Sequence[Finding], verbose: bool) -> None:
-    """Show findings that share their next step. Beside a fault, that step's warnings are only named."""
-    told = run if verbose else [each for each in run if each.severity == FAULT] or run
+    """Show findings that share their next step. The cause comes first, so the later and milder ones are only named."""
+    told = run if verbose else [each for each in run if each.severity == run[0].severity][:_MOST_TOLD]
     for each in told:
         severity, kind = (each.severity, _SEVERITY_STYLES[each.severity]), (each.kind, "bold")
         screen.paragraph("- ", severity, ": ", kind, f" {sentences.place(each)}. {each.evidence}", indent=2, hang=2)
-    if named := [each.kind for each in run if each not in told]:
-        heading = ("warning" if len(named) == 1 else "warnings", _SEVERITY_STYLES[WARNING])
-        screen.paragraph("- ", heading, f": {listing(named)}.", indent=2, hang=2)
+    if named := [f"{each.kind} ({each.severity})" for each in run if each not in told]:
+        screen.paragraph(f"- also {listing(named)}.", indent=2, hang=2)
 
 
 def _in_full(screen: Screen, stack: StackResult, index: int, verbose: bool, with_next: bool = True) -> None:
     screen.line()
-    screen.paragraph(*_heading(stack, index), hang=2)
+    verdict = (sentences.verdict(stack), VERDICT_STYLES[stack.healthy])
+    screen.paragraph((stack.label, f"bold {colour(index)}"), ": ", verdict, hang=2)
     for number, run in enumerate(sentences.by_next_step(stack.findings)):
         _findings(screen, run, verbose)
         if not number and (why := leads.why(stack)):
             screen.paragraph("Why: ", why, indent=2, hang=2)
         if with_next:
             _next_step(screen, run[0])
-    for caveat in leads.caveats(stack):
-        screen.paragraph(caveat, indent=2)
+    for ground in leads.grounds(stack):
+        screen.paragraph(ground, indent=2)
     short = stack.notes if stack.is_model else ()  # a model's notes say what its verdict covers
     for remark in [details.recipe(stack), *details.remarks(stack)] if verbose else short:
         screen.paragraph((remark, "dim"), indent=2)
@@ -81,9 +84,7 @@ def _stacks(screen: Screen, record: Record, verbose: bool) -> None:
             _in_full(screen, stack, index, verbose, with_next=not is_answered)
     elif record.findings:
         screen.line()
-        for index, stack in enumerate(record.stacks):
-            if stack.findings:
-                _in_a_line(screen, stack, index)
+        _by_cause(screen, record.stacks)
 
 
 def _training(screen: Screen, record: TrainingRecord) -> None:

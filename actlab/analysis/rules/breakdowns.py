@@ -22,7 +22,7 @@ def _first(kind: str, cause: str, advice: str | None, measurement: Measurement) 
     if same := [each for each in measurement.breakdowns if each.kind == kind]:
         first = min(same, key=lambda each: (each.backward, -each.layer if each.backward else each.layer))
         what, onward = ("gradients", "earlier") if first.backward else ("outputs", "later")
-        evidence = f"The {what} {cause} (seed {first.seed}), so {onward} layers' cells are empty."
+        evidence = f"The {what} {cause} (seed {first.seed}), so {onward} layers can't be measured."
         yield Symptom(first.layer, FAULT, evidence, advice=advice)
 
 

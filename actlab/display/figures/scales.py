@@ -1,6 +1,7 @@
 """Ticks and logarithmic scales. Curves are drawn as their log10, since matplotlib's own log scale ends at 1e308."""
 
 import math
+from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,6 +11,7 @@ from actlab.scaled import Array
 
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 _FLOAT_DECADES = 300
+_MAGNIFIED = 0.5  # of a panel's width
 
 
 def whole_ticks(axes: Axes, label: str, most: int = 6) -> None:
@@ -17,14 +19,17 @@ def whole_ticks(axes: Axes, label: str, most: int = 6) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(most, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
 
 
-def log_layers(axes: Axes, depth: int, is_backward: bool) -> None:
-    """Stretch the layers where a curve sets out, which are the last ones if it goes backward."""
-    origin, sign = (depth - 1, -1) if is_backward else (0, 1)
-    axes.set_xscale("function", functions=(lambda x: np.arcsinh(x - origin), lambda x: np.sinh(x) + origin))
-    decades = range(1, math.ceil(math.log10(depth / 3)), 1 if depth <= 3000 else 2)
-    axes.set_xticks([origin + sign * distance for distance in (0, *(10**power for power in decades), depth - 1)])
-    axes.set_xlim(sorted([origin - sign * 0.4, origin + sign * 1.4 * depth]))
-    axes.set_xlabel("layer (log scale\nfrom the end)" if is_backward else "layer (log scale)")
+def magnify(axes: Axes, depth: int, count: int, is_backward: bool) -> None:
+    """Give the first few layers, or the last few, a shaded part of the x axis to themselves."""
+    last = depth - 1
+    edge = last - count if is_backward else count
+    layers = [-depth, 0, edge, last, last + depth]
+    places = [0, 1 - _MAGNIFIED if is_backward else _MAGNIFIED, 1]
+    places = [-depth * places[1] / edge, *places, 1 + depth * (1 - places[1]) / (last - edge)]
+    to_place, to_layer = partial(np.interp, xp=layers, fp=places), partial(np.interp, xp=places, fp=layers)
+    axes.set_xscale("function", functions=(to_place, to_layer))
+    axes.set(xticks=[0, edge, last], xlim=to_layer([-0.05, 1.05]))
+    axes.axvspan(*((edge, last) if is_backward else (0, edge)), color="#f3f3f3", zorder=0)
 
 
 def power_label(log: float, position: int | None = None) -> str:

@@ -29,11 +29,11 @@ def _labelled(depth: int, flagged: set[int]) -> list[int]:
     return sorted(shown)
 
 
-def _log_axis(axes: Axes) -> None:
+def _log_axis(axes: Axes, is_share: bool) -> None:
     """The x axis holds log10 values. At least two decades keep a steady line from looking wild."""
     low, high = axes.get_xlim()
     room = max(0, 2.2 - (high - low)) / 2
-    axes.set_xlim(low - room, high + room)
+    axes.set_xlim(*((low - 2 * room, high + 0.1) if is_share else (low - room, high + room)))
     axes.xaxis.set_major_locator(MaxNLocator(3, integer=True))
     axes.xaxis.set_major_formatter(lambda log, _: f"{10**log:g}" if abs(log) < 3 else f"1e{log:.0f}")
 
@@ -69,7 +69,7 @@ def along_the_trunk(record: Record) -> Figure:
         each.tick_params(labelsize="x-small")
         each.locator_params("x", nbins=3)
         if log:
-            _log_axis(each)
+            _log_axis(each, column == "signal_share")
         else:
             each.set_xlim(left=min(0, each.get_xlim()[0]), right=max(1.05, 1.05 * each.get_xlim()[1]))
     axes[0].set_ylim(first.depth - 0.5, -0.5)

@@ -14,7 +14,7 @@ from actlab.display import leads, sentences
 from actlab.display.figures.canvas import MOST_STACKS, NO_VALUE, TOGETHER, panels, short_labels, title_for, titled
 from actlab.display.figures.depth import END_MARK, draw_curves, series, spaced_layers, wants_log
 from actlab.display.figures.quantities import DECADES, MARKS, PANELS, findings_in, mark_keys, shown_columns
-from actlab.display.figures.scales import log_layers, log_scale, power_label, whole_ticks
+from actlab.display.figures.scales import log_scale, magnify, power_label, whole_ticks
 from actlab.records.experiments import Record
 from actlab.records.stacks import StackResult
 from actlab.scaled import Array
@@ -26,15 +26,20 @@ _SUDDEN, _DEEP = 0.05, 100  # trouble within this share of so many layers would 
 
 
 def _with_verdict(label: str, stack: StackResult) -> str:
-    details = [*(finding.kind for finding in stack.findings[:1]), *filter(None, [leads.failing_seeds(stack)])]
+    details = [finding.kind for finding in stack.findings[:1]]
+    if failing := leads.failing_seeds(stack):
+        details.append(": ".join([failing, *list(stack.seed_faults)[:1]]))
     reasons = f" ({'; '.join(details)})" if details else ""
     return f"{label}: {sentences.verdict_word(stack)}{reasons}"
 
 
-def _is_sudden(record: Record, column: str, depth: int) -> bool:
-    """Return whether some stack's trouble starts almost where this quantity sets out."""
+def _layers_to_magnify(record: Record, column: str) -> int:
+    """Return enough layers to show the trouble that starts almost where this quantity sets out, or else 0."""
+    depth = max(stack.depth for stack in record.stacks)
     starts = (each.layer for stack in record.stacks for each in findings_in(stack, column))
-    return depth >= _DEEP and any((depth - 1 - at if column in _BACKWARD else at) < _SUDDEN * depth for at in starts)
+    distances = (depth - 1 - layer if column in _BACKWARD else layer for layer in starts)
+    sudden = [distance for distance in distances if distance < _SUDDEN * depth and depth >= _DEEP]
+    return 10 * (max(sudden) // 5 + 1) if sudden else 0
 
 
 def _limit_reach(axes: Axes, column: str, curves: list[Array]) -> None:
@@ -52,11 +57,12 @@ def _limit_reach(axes: Axes, column: str, curves: list[Array]) -> None:
     low, high = axes.get_ylim()
     below = [(index, curve.min()) for index, curve in known.items() if curve.min() < low]
     above = [(index, curve.max()) for index, curve in known.items() if curve.max() > high]
+    across = 0.35 if column in _BACKWARD else 0.65  # away from where the curves set out
     for arrow, edge, step, beyond in (("↓", 0.02, 0.065, below), ("↑", 0.93, -0.065, above)):
         for place, (index, log) in enumerate(beyond):
             style: dict[str, Any] = {"color": sentences.colour(index), "fontsize": "small", "ha": "center"}
             style["bbox"] = {"color": axes.get_facecolor(), "pad": 0.5}
-            axes.text(0.55, edge + step * place, f"{arrow} {power_label(log)}", transform=axes.transAxes, **style)
+            axes.text(across, edge + step * place, f"{arrow} {power_label(log)}", transform=axes.transAxes, **style)
 
 
 def _panel(axes: Axes, record: Record, column: str) -> None:
@@ -64,13 +70,14 @@ def _panel(axes: Axes, record: Record, column: str) -> None:
     curves = [series(stack, column, np.arange(stack.depth), log) for stack in record.stacks]
     if not draw_curves(axes, record, column, 0, depth, is_overview=True):
         return
-    if _is_sudden(record, column, depth):
-        log_layers(axes, depth, is_backward=column in _BACKWARD)
+    if count := _layers_to_magnify(record, column):
+        magnify(axes, depth, count, is_backward=column in _BACKWARD)
     if log:
         _limit_reach(axes, column, curves)
     for index, (stack, curve) in enumerate(zip(record.stacks, curves, strict=True)):
         for finding in findings_in(stack, column):
-            beyond = np.inf if last_known(curve) > 0 else -np.inf  # a curve that has ended went on that way
+            is_zero = column in stack.layers and stack.layers[column].number(finding.layer) == 0
+            beyond = np.inf if last_known(curve) > 0 and not is_zero else -np.inf  # where a curve that ended went
             height = np.clip(np.nan_to_num(curve[finding.layer], nan=beyond), *axes.get_ylim())
             style = {"color": sentences.colour(index), **MARKS[finding.severity]}
             axes.plot(finding.layer, height, clip_on=False, zorder=4, scalex=False, scaley=False, **style)
@@ -123,7 +130,8 @@ def _for_few_stacks(record: Record, columns: list[str]) -> tuple[Figure, list[Ax
     curves = (series(each, name, np.arange(each.depth), True) for each in record.stacks for name in columns[:4])
     if any(0 < np.isnan(curve[[0, -1]]).sum() < 2 for curve in curves):
         keys.append(Line2D([], [], color=NO_VALUE, label="then 0, or beyond measure", **END_MARK))
-    subtitle = f"Marks show where a limit is passed; {sentences.setting(record)}"
+    shading = ", and shaded layers are magnified" if any(_layers_to_magnify(record, each) for each in columns) else ""
+    subtitle = f"Marks show where a limit is passed{shading}; {sentences.setting(record)}"
     figure, axes = panels(_TITLE, subtitle, [1] * len(columns), labels, keys)
     figure.subplots_adjust(left=0.06)
     for each, column in zip(axes, columns, strict=True):
