@@ -6,7 +6,7 @@ import shlex
 import typer
 
 import actlab
-from actlab.cli.commands import app
+from actlab.cli.commands import make_app
 from actlab.network.activations import CATALOGUE
 
 ACTIVATIONS = [*(each.name for each in CATALOGUE), "x * sigmoid(1.7 * x)", "abs(x)", "-tanh(x)", "x + sin(x)^2"]
@@ -44,5 +44,5 @@ def random_config(seed):
 def follow(command, folder):
     """The result of an advised command."""
     words = [*shlex.split(command)[1:], "--no-plots", "--json", "--workers", "1", "--out", str(folder)]
-    typer.main.get_command(app).main(words, standalone_mode=False)
+    typer.main.get_command(make_app(words)).main(words, standalone_mode=False)
     return actlab.load(folder)

@@ -7,11 +7,11 @@ import pytest
 from support import ACTLAB, ROOT, SMALL, read_csv
 
 import actlab
-from actlab.cli.commands import app
+from actlab.cli.commands import make_app
 from actlab.network.activations import CATALOGUE
 from actlab.network.initializers import PRESETS
 
-COMMANDS = [command.name or command.callback.__name__ for command in app.registered_commands]
+COMMANDS = [command.name or command.callback.__name__ for command in make_app().registered_commands]
 
 
 def test_the_main_job(cli, here):

@@ -14,7 +14,7 @@ from support import ROOT
 import actlab
 from actlab.analysis.rules import KINDS
 from actlab.analysis.run_rules import RUN_RULES
-from actlab.cli.commands import app
+from actlab.cli.commands import make_app
 from actlab.config.keys import RunKeys, StackKeys, TrainKeys, names
 from actlab.network.activations import CATALOGUE
 from actlab.network.initializers import PRESETS
@@ -98,7 +98,7 @@ def test_every_name_is_documented():
 
 def test_every_command_and_flag_is_documented():
     keys = {"activations", "expect", "train", *names(StackKeys), *names(RunKeys), *names(TrainKeys)}
-    for name, command in typer.main.get_command(app).commands.items():
+    for name, command in typer.main.get_command(make_app()).commands.items():
         assert f"actlab {name}" in EVERYTHING
         flags = [each.opts[0] for each in command.params if each.name not in keys and each.opts[0].startswith("--")]
         assert [flag for flag in flags if flag not in EVERYTHING] == []

@@ -30,11 +30,11 @@ def main() -> None:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")
     try:
-        from actlab.cli.commands import app
+        from actlab.cli.commands import make_app
         from actlab.errors import ActlabError
 
         try:
-            app(args=_spell_out(sys.argv[1:]), prog_name="actlab")
+            make_app(sys.argv[1:])(args=_spell_out(sys.argv[1:]), prog_name="actlab")
         except (ActlabError, MemoryError, OSError) as error:
             cause = _NO_MEMORY if isinstance(error, MemoryError) else str(error)
             print("error:", "".join(letter if letter.isprintable() else "?" for letter in cause), file=sys.stderr)

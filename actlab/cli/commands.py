@@ -1,6 +1,7 @@
 """The commands. Each imports what it needs when it runs, so that help and errors come at once."""
 
 import sys
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from dataclasses import replace
 from functools import partial
@@ -9,17 +10,9 @@ from typing import Annotated, Any
 import typer
 
 import actlab
-from actlab.cli.flags import Options, stack_list, with_flags
+from actlab.cli.flags import Command, Options, stack_list, with_flags
 from actlab.cli.help import MODELS, WithHeadings
 from actlab.config.keys import RunKeys, StackKeys, TrainKeys
-
-app = typer.Typer(
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-command = partial(app.command, cls=WithHeadings)
 
 _FOLDER = ("out", "no_plots", "format")
 _OUTPUT = ("verbose", *_FOLDER, "json", "workers")
@@ -37,6 +30,38 @@ Accept = Annotated[Texts, _for_a_model(metavar="KIND", help="With --update, acce
 _EMIT = ("emit", "emit_to")
 
 
+_COMMANDS: dict[str, Callable[[typer.Typer], Any]] = {}  # each adds itself to an app
+
+
+def command(
+    *flags: type | str, name: str | None = None, context_settings: dict[str, bool] | None = None, **how: Any
+) -> Callable[[Command], Command]:
+    """Declare a command with these flags. `how` goes to `with_flags`."""
+
+    def declare(function: Command) -> Command:
+        def add_to(app: typer.Typer) -> None:
+            app.command(name, cls=WithHeadings, context_settings=context_settings)(with_flags(function, flags, **how))
+
+        _COMMANDS[name or function.__name__] = add_to
+        return function
+
+    return declare
+
+
+def make_app(arguments: Sequence[str] = ()) -> typer.Typer:
+    """Return the app, with only the command that the arguments name, if they do. Building every flag is slow."""
+    app = typer.Typer(
+        callback=main,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for name in [each for each in arguments[:1] if each in _COMMANDS] or _COMMANDS:
+        _COMMANDS[name](app)
+    return app
+
+
 def _carry_out(source: Any, options: Options) -> None:
     from actlab.cli.delivery import deliver
     from actlab.commands.run import execute
@@ -52,7 +77,6 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def main(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
@@ -66,8 +90,7 @@ def main(
     """
 
 
-@command()
-@with_flags("scheduler", "activations", StackKeys, RunKeys, "expect", "sweep", "train", TrainKeys, *_OUTPUT)
+@command("scheduler", "activations", StackKeys, RunKeys, "expect", "sweep", "train", TrainKeys, *_OUTPUT)
 def run(config: Annotated[str, typer.Argument(metavar="CONFIG", help="A YAML file.")], options: Options) -> None:
     """Run a YAML config. A flag overrides the file.
 
@@ -78,8 +101,7 @@ def run(config: Annotated[str, typer.Argument(metavar="CONFIG", help="A YAML fil
     _carry_out(config, options)
 
 
-@command()
-@with_flags(StackKeys, RunKeys, "expect", *_OUTPUT)
+@command(StackKeys, RunKeys, "expect", *_OUTPUT)
 def compare(stacks: Stacks, options: Options) -> None:
     """Run stacks side by side, and say what is wrong with each.
 
@@ -91,8 +113,7 @@ def compare(stacks: Stacks, options: Options) -> None:
     _carry_out({"activations": stack_list(stacks)}, options)
 
 
-@command()
-@with_flags("json", "workers", overrides=("activations", StackKeys, RunKeys, "expect", TrainKeys))
+@command("json", "workers", overrides=("activations", StackKeys, RunKeys, "expect", TrainKeys))
 def check(
     configs: Annotated[list[str], typer.Argument(metavar="CONFIG", help="YAML files, folders of them, or models.")],
     options: Options,
@@ -140,7 +161,9 @@ def check(
 
 
 @command()
-def explain(kind: Annotated[str | None, typer.Argument(metavar="KIND", help="With none, list them.")] = None) -> None:
+def explain(
+    options: Options, kind: Annotated[str | None, typer.Argument(metavar="KIND", help="With none, list them.")] = None
+) -> None:
     """Say what a kind of finding means, and what to do about it.
 
     \b
@@ -157,8 +180,7 @@ def explain(kind: Annotated[str | None, typer.Argument(metavar="KIND", help="Wit
         show_explanations(Screen(), explanations.explain(kind))
 
 
-@command("list")
-@with_flags("json")
+@command("json", name="list")
 def list_names(options: Options) -> None:
     """List the activations, initialisers and blocks.
 
@@ -176,8 +198,7 @@ def list_names(options: Options) -> None:
         show_catalogue(Screen(), actlab.catalogue())
 
 
-@command()
-@with_flags("params", "seed", *_OUTPUT[1:])
+@command("params", "seed", *_OUTPUT[1:])
 def show(
     options: Options,
     activations: Annotated[Texts, typer.Argument(metavar="ACTIVATION", help="Names or formulas; all if none.")] = None,
@@ -199,8 +220,7 @@ def show(
     )
 
 
-@command()
-@with_flags(*_EMIT, StackKeys, RunKeys, *_OUTPUT)
+@command(*_EMIT, StackKeys, RunKeys, *_OUTPUT)
 def tune(activation: Activation, options: Options) -> None:
     """Find settings that keep a stack of this depth and width alive.
 
@@ -216,8 +236,7 @@ def tune(activation: Activation, options: Options) -> None:
     deliver(config.name, partial(run_tuning, config), options)
 
 
-@command()
-@with_flags("scheduler", "sweep", StackKeys, RunKeys, *_OUTPUT)
+@command("scheduler", "sweep", StackKeys, RunKeys, *_OUTPUT)
 def sweep(stacks: Stacks, options: Options) -> None:
     """Run stacks over a grid, and draw its phase diagram.
 
@@ -231,8 +250,7 @@ def sweep(stacks: Stacks, options: Options) -> None:
     _carry_out({"activations": stack_list(stacks), "sweep": {}}, options)
 
 
-@command()
-@with_flags(TrainKeys, StackKeys, RunKeys, "expect", *_OUTPUT, training=True)
+@command(TrainKeys, StackKeys, RunKeys, "expect", *_OUTPUT, training=True)
 def train(stacks: Stacks, options: Options) -> None:
     """Train stacks briefly, to see whether they learn.
 
@@ -244,8 +262,7 @@ def train(stacks: Stacks, options: Options) -> None:
     _carry_out({"activations": stack_list(stacks), "train": None}, options)
 
 
-@command()
-@with_flags("name", "seed", "model_seeds", "gradients", "no_gradients", "at_layers", "bins", *_OUTPUT[:-1])
+@command("name", "seed", "model_seeds", "gradients", "no_gradients", "at_layers", "bins", *_OUTPUT[:-1])
 def probe(model: Model, options: Options, shape: Shape = None, args: Arguments = None, watch: Watch = None) -> None:
     """Say whether a PyTorch model will train, and if not, why.
 
@@ -264,8 +281,7 @@ def probe(model: Model, options: Options, shape: Shape = None, args: Arguments =
     deliver(request.name, lambda resources: run_probe(request, watch or None), options)
 
 
-@command()
-@with_flags(*_EMIT, "name", "seed", *_OUTPUT[:-1])
+@command(*_EMIT, "name", "seed", *_OUTPUT[:-1])
 def fix(
     model: Model, options: Options, shape: Shape = None, args: Arguments = None, keep: Keep = None, reset: Reset = None
 ) -> None:
@@ -285,8 +301,7 @@ def fix(
     deliver(f"fix-{request.name}", lambda resources: run_fix(request, keep, reset), options, request.file)
 
 
-@command()
-@with_flags("name", "seed", *_FOLDER, "json")
+@command("name", "seed", *_FOLDER, "json")
 def trial(
     model: Model,
     options: Options,
@@ -313,8 +328,7 @@ def trial(
     deliver(f"trial-{request.name}", lambda resources: run_trial(request, optimizer, over, resources.progress), options)
 
 
-@command(context_settings={"allow_interspersed_args": False, "ignore_unknown_options": True})
-@with_flags(*_FOLDER)
+@command(*_FOLDER, context_settings={"allow_interspersed_args": False, "ignore_unknown_options": True})
 def monitor(
     script: Annotated[list[str], typer.Argument(metavar="SCRIPT", help="A file, or -m MODULE, with its arguments.")],
     options: Options,

@@ -136,32 +136,28 @@ def _options(given: dict[str, Any]) -> Options:
     return Options(given, **shared)
 
 
+def _flags_of(groups: Sequence[type | str], training: bool) -> list[_Flag]:
+    known = (*_OPTIONS, *_SECTIONS, *_key_flags(StackKeys, False), *_key_flags(RunKeys, False))
+    single = {flag.name: flag for flag in known} | {"model_seeds": _MODEL_SEEDS}
+    listed = ([single[each]] if isinstance(each, str) else _key_flags(each, training) for each in groups)
+    return [flag for flags in listed for flag in flags]
+
+
 def with_flags(
-    *wanted: type | str, training: bool = False, overrides: Sequence[type | str] = ()
-) -> Callable[[Command], Command]:
+    command: Command, wanted: Sequence[type | str], training: bool = False, overrides: Sequence[type | str] = ()
+) -> Command:
     """Give a command the flags of these groups of keys, sections and shared flags, as its `options`.
 
     It also gets those of `overrides`, which its help only names.
     """
+    own = [each for each in signature(command).parameters.values() if each.name != "options"]
+    named = [flag._replace(heading=OVERRIDES) for flag in _flags_of(overrides, training)]
+    added = [flag.parameter() for flag in (*_flags_of(wanted, training), *named)]
 
-    def decorate(command: Command) -> Command:
-        own = [each for each in signature(command).parameters.values() if each.name != "options"]
-        known = (*_OPTIONS, *_SECTIONS, *_key_flags(StackKeys, False), *_key_flags(RunKeys, False))
-        single = {flag.name: flag for flag in known} | {"model_seeds": _MODEL_SEEDS}
+    def wrapper(**given: Any) -> None:
+        command(**{each.name: given.pop(each.name) for each in own}, options=_options(given))
 
-        def flags_of(groups: Sequence[type | str]) -> list[_Flag]:
-            listed = ([single[each]] if isinstance(each, str) else _key_flags(each, training) for each in groups)
-            return [flag for flags in listed for flag in flags]
-
-        flags = [*flags_of(wanted), *(flag._replace(heading=OVERRIDES) for flag in flags_of(overrides))]
-        added = [flag.parameter() for flag in flags]
-
-        def wrapper(**given: Any) -> None:
-            command(**{each.name: given.pop(each.name) for each in own}, options=_options(given))
-
-        wrapper.__name__, wrapper.__doc__ = command.__name__, command.__doc__
-        wrapper.__signature__ = Signature([*own, *added])  # type: ignore[attr-defined]
-        wrapper.__annotations__ = {each.name: each.annotation for each in (*own, *added)}
-        return wrapper
-
-    return decorate
+    wrapper.__name__, wrapper.__doc__ = command.__name__, command.__doc__
+    wrapper.__signature__ = Signature([*own, *added])  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {each.name: each.annotation for each in (*own, *added)}
+    return wrapper

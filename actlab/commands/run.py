@@ -12,18 +12,22 @@ from actlab.results.kinds import PathLike, Result, TrainingResult
 from actlab.simulation.resources import Resources, worker_count
 from actlab.stacks.preparation import build, tune_stacks
 from actlab.stacks.running import run_stacks
-from actlab.stacks.sweeping import run_sweep
-from actlab.stacks.training import train_all
 
 
 def execute(config: Config, resources: Resources) -> Result:
     if config.sweep:
+        from actlab.stacks.sweeping import run_sweep
+
         return run_sweep(config, resources)
     if resources.scheduler:
         raise ActlabError("a scheduler runs sweeps, and this config has no `sweep` section")
     ready = tune_stacks(build(config), resources.workers)
     stacks = tuple(run_stacks(ready, resources))
-    trained = train_all(ready.config, ready.builder, ready.stacks, resources) if config.train else {}
+    trained = {}
+    if config.train:
+        from actlab.stacks.training import train_all
+
+        trained = train_all(ready.config, ready.builder, ready.stacks, resources)
     fields = ready.fields()
     fields.update(stacks=stacks, at_layers=config.shown_layers(), unmet=unmet(config.expect, stacks, trained))
     return TrainingResult(**fields, trained=trained) if trained else Result(**fields)

@@ -3,12 +3,11 @@
 import os
 import re
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from actlab.config.entries import Entry
 from actlab.config.keys import StackKeys
 from actlab.config.model import Config
-from actlab.data.datasets import Dataset, load_dataset, scale
 from actlab.errors import ActlabError, located
 from actlab.network.activations import Activation
 from actlab.network.blocks import parse_block
@@ -17,6 +16,9 @@ from actlab.network.formulas import parse_activation
 from actlab.network.initializers import asks_for_tuning
 from actlab.network.settings import Settings
 from actlab.network.stack import Inputs, Stack
+
+if TYPE_CHECKING:
+    from actlab.data.datasets import Dataset
 
 MAX_LAYERS = 20_000_000  # over all of a config's stacks
 _IN_A_BLOCK = {"norm": "layer_norm(h)", "dropout": "dropout(h, 0.1)", "residual": "h + act(linear(h))"}
@@ -67,10 +69,12 @@ class Builder:
     """Builds a config's stacks, reading each data file once."""
 
     config: Config
-    datasets: dict[tuple[Any, ...], Dataset] = field(default_factory=dict)  # by the path, then how it is read
+    datasets: dict[tuple[Any, ...], "Dataset"] = field(default_factory=dict)  # by the path, then how it is read
     _scaled: dict[tuple[Any, ...], Inputs] = field(default_factory=dict)
 
-    def dataset(self, keys: StackKeys) -> Dataset:
+    def dataset(self, keys: StackKeys) -> "Dataset":
+        from actlab.data.datasets import load_dataset
+
         assert keys.data
         if (address := (keys.data, *keys.reading.values())) not in self.datasets:
             with located(f"data: {os.path.basename(keys.data)}"):
@@ -94,6 +98,8 @@ class Builder:
         if batch > len(features):
             raise ActlabError(f"batch: found {batch}, but the data has only {len(features)} rows")
         if (address := (self.dataset(keys), keys.scaling)) not in self._scaled:
+            from actlab.data.datasets import scale
+
             self._scaled[address] = Inputs(features.shape[1], rows=scale(features, features, keys.scaling))
         plain = self._scaled[address]
         shifted = (keys.input_mean, keys.input_std) != (plain.mean, plain.std)

@@ -13,9 +13,6 @@ from actlab.network.stack import Stack
 from actlab.results.provenance import fingerprint, versions
 from actlab.simulation.propagation import Request
 from actlab.simulation.tasks import plan, room_for_points
-from actlab.simulation.training import plan_training
-from actlab.stacks.training import training_jobs
-from actlab.stacks.tuning import resolve
 
 
 @dataclass(frozen=True)
@@ -58,6 +55,9 @@ def build(config: Config) -> Prepared:
         else:
             plan(stacks, request_of(config), 1)
         if config.train:
+            from actlab.simulation.training import plan_training
+            from actlab.stacks.training import training_jobs
+
             plan_training(training_jobs(config, builder, stacks), 1)
     pairs = zip(config.entries, stacks, strict=True)
     given = [GivenStack(entry, config.keys_of(entry), config.run, stack) for entry, stack in pairs]
@@ -77,6 +77,8 @@ def tune_stacks(built: Prepared, workers: int) -> Prepared:
     entries, stacks = list(config.entries), list(built.stacks)
     for index, given in enumerate(built.given):
         if is_tuned(given.keys):
+            from actlab.stacks.tuning import resolve
+
             with located(given.entry.label):
                 entries[index], remarks = resolve(built.builder, given.entry, workers)
                 stacks[index] = built.builder.stack(entries[index])
