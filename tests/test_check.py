@@ -31,7 +31,7 @@ def test_catches_a_small_change_and_not_rounding(cli, name):
     cli("check", "c.yaml", "--update")
     before = snapshot("results")
     cli("check", "c.yaml", env=OTHER_MACHINE)
-    assert ("spread over seeds" in cli("check", "c.yaml", "--workers", 1).stdout) == (name == "chaotic")
+    assert ("within their spread" in cli("check", "c.yaml", "--workers", 1).stdout) == (name == "chaotic")
     Path("c.yaml").write_text(STACKS[name] + " * 1.001")
     said = cli("check", "c.yaml", code=1).stdout
     assert all(

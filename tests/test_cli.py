@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -13,11 +14,16 @@ from actlab.network.initializers import PRESETS
 
 COMMANDS = [command.name or command.callback.__name__ for command in make_app().registered_commands]
 
+OTHER_COMMANDS = [
+    *("actlab.stacks.tuning", "actlab.stacks.sweeping", "actlab.simulation.training", "actlab.data.datasets"),
+    *("actlab.analysis.explanations", "actlab.analysis.run_rules", "actlab.models"),
+]
+
 
 def test_the_main_job(cli, here):
-    done = cli("run", ROOT / "configs" / "sigmoid-vs-tanh.yaml")
+    done = cli("run", ROOT / "configs" / "sigmoid-vs-tanh.yaml", "--verbose")
     assert max(map(len, (done.stdout + done.stderr).splitlines())) <= 80
-    assert any("sigmoid" in line and "tanh" in line for line in done.stdout.splitlines()[1:4])
+    assert any(line.split() == ["sigmoid", "tanh"] for line in done.stdout.splitlines())
     assert "e-125" in done.stdout and "Unmet" not in done.stdout
     assert done.stderr.startswith(f"Wrote {os.path.join('results', 'sigmoid-vs-tanh')}")
     files = set(os.listdir("results/sigmoid-vs-tanh"))
@@ -29,6 +35,15 @@ def test_the_main_job(cli, here):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help_has_an_example(cli, command):
     assert f"  actlab {command}" in cli(command, "--help").stdout
+
+
+def test_help_cuts_no_summary_and_keeps_a_models_flags_in_sight(cli):
+    assert "..." not in cli("--help").stdout.partition("Commands:")[2]
+    said = cli("check", "--help").stdout
+    assert len(said.splitlines()) < 45 and "--bias-std" in said
+    assert re.findall(r"^  (--\w+)", said.split("For a model:")[1].split("\n\n")[0], re.MULTILINE) == [
+        *("--accept", "--input", "--arg", "--learns")
+    ]
 
 
 def test_version_completion_and_list(cli):
@@ -93,6 +108,7 @@ def test_figure_formats(cli, here, format, magic):
         ["compare", "tanh", "--workers", "0"],
         ["sweep", "tanh"],
         ["tune", "softmax"],
+        ["explain", "rleu"],
         ["show", "tanh", "--range=3,1"],
     ],
     ids=" ".join,
@@ -107,6 +123,7 @@ def test_labels_stay_text_on_a_console_without_unicode(cli):
         "compare",
         "{activation: tanh, label: '[red]:smile: $\\frac$ 層'}",
         *SMALL[:-1],
+        "--verbose",
         env={"PYTHONIOENCODING": "ascii"},
     )
     assert "[red]:smile: $\\frac$" in done.stdout and "\x1b" not in done.stdout and "@" in done.stdout
@@ -130,7 +147,7 @@ def test_a_terminal_gets_a_progress_bar_with_the_time_left(here, posix):
     ("arguments", "unwanted"),
     [
         (["--help"], {"matplotlib", "scipy", "yaml", "jinja2"}),
-        (["compare", "tanh", *SMALL], {"matplotlib", "scipy", "jinja2", "torch", "loky"}),
+        (["compare", "tanh", *SMALL], {"matplotlib", "scipy", "jinja2", "torch", "loky", *OTHER_COMMANDS}),
         (["check", str(ROOT / "configs/first-layers.yaml"), "--update"], {"matplotlib", "jinja2"}),
     ],
 )

@@ -1,6 +1,7 @@
 """The docs' examples run, and nothing public goes undocumented."""
 
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -12,6 +13,7 @@ import typer
 from support import ROOT
 
 import actlab
+from actlab.analysis.explanations import explanations
 from actlab.analysis.rules import KINDS
 from actlab.analysis.run_rules import RUN_RULES
 from actlab.cli.commands import make_app
@@ -73,7 +75,7 @@ def test_the_commands_in_the_readmes_tables_run(cli):
     for command in commands:
         if command[0] == "check":
             cli(*command, "--update", "--seeds", 1)
-        cli(*command, *([] if command[0] in ("show", "fix", "trial", "monitor") else ["--seeds", 1]))
+        cli(*command, *([] if command[0] in ("show", "explain", "fix", "trial", "monitor") else ["--seeds", 1]))
 
 
 def test_every_name_is_documented():
@@ -94,6 +96,13 @@ def test_every_name_is_documented():
         *Status,
     ]
     assert [name for name in wanted if not re.search(rf"`(actlab\.)?{name}[`(]", EVERYTHING)] == []
+
+
+def test_the_tables_of_findings_are_what_explain_shows():
+    page = TEXT[ROOT / "docs" / "findings.md"]
+    with_tables = runpy.run_path(str(ROOT / "docs" / "write_findings.py"))["with_tables"]
+    assert with_tables(page) == page, "run python docs/write_findings.py"
+    assert [each.kind for each in explanations() if each.meaning not in page] == []
 
 
 def test_every_command_and_flag_is_documented():

@@ -69,9 +69,37 @@ def test_a_statistic_goes_on_the_users_own_axes():
         (["sigmoid"], {"depth": 100}, "↓ "),
         (["tanh"], {"gain": 2.5, "depth": 30, "width": 256}, "sensitivity"),
         (["relu:he"], {"bias_mean": -10}, "exactly 0"),
-        (["tanh"], {"batch": 1}, "gradient variance"),
+        (["tanh"], {"gain": 10, "depth": 2}, "share of values\nwith no slope"),
+        (["relu:he"], {"bias_mean": -10, "batch": 100}, "share of units\nthat are dead"),
+        (["tanh"], {"batch": 1}, "gradient\nvariance"),
         ([f"tanh({number} * x)" for number in range(1, 10)], {}, "tanh(9 * x): not healthy"),
     ],
 )
 def test_the_first_figure_shows_what_decided_the_verdict(stacks, keys, expected):
     assert expected in words(actlab.compare(*stacks, **{"depth": 10, "width": 64, **keys}).plot())
+
+
+def test_sudden_trouble_in_a_deep_stack_is_no_vertical_line():
+    result = actlab.compare("sigmoid", depth=1000, width=16, seeds=1)
+    _, gradient, share, _ = result.plot().axes
+    for axes, layers in ((share, [0, 4]), (gradient, [995, 999])):
+        left, right = (axes.transScale + axes.transLimits).transform([(layer, 1) for layer in layers])[:, 0]
+        assert 0.15 < right - left < 0.5 and left > 0 and right < 1
+
+
+def test_a_curve_shows_from_under_one_that_coincides():
+    variance = actlab.compare("relu", "leaky_relu", "tanh", "max(x, 0)", depth=8, width=64).plot().axes[0]
+    widths = {line.get_label(): line.get_linewidth() for line in variance.lines}
+    assert widths["relu"] - 1 > widths["leaky_relu"] > widths["max(x, 0)"] + 1 and widths["tanh"] == widths["max(x, 0)"]
+
+
+def test_a_models_figure_shows_the_quantity_of_its_finding():
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(*(each for _ in range(30) for each in (torch.nn.Linear(64, 64), torch.nn.Tanh())))
+    for layer in model[::2]:
+        torch.nn.init.normal_(layer.weight, std=0.3)
+    result = actlab.probe(model, torch.randn(16, 64))
+    (panel,) = (axes for axes in result.plot().axes if axes.get_title().startswith("sensitivity"))
+    assert result.findings[0].kind == "chaotic"
+    assert panel.lines[0].get_xdata() == pytest.approx(result.stacks[0].layers["sensitivity"].log10())

@@ -361,7 +361,7 @@ def bare():
 
 def test_the_command(cli):
     Path("net.py").write_text(NET)
-    said = cli("probe", "net.py:build", "--seeds", 2).stdout
+    said = cli("probe", "net.py:build", "--seeds", 2, "--verbose").stdout
     assert "net-build: healthy" in said and "3:add" in said and max(map(len, said.splitlines())) <= 80
     assert {"trunk.png", "parameters.csv", "report.html"} <= {each.name for each in Path("results/net-build").iterdir()}
     document = json.loads(cli("probe", "net:bare", "--input", "8,32", "--json", "--no-plots").stdout)

@@ -122,5 +122,5 @@ def test_wide_numbers_sort_and_print_at_any_size():
         Decimal("4e-2000"),
     ]
     assert [format_number(each) for each in (*numbers[:4], 0.01468, 999.7, None)] == [
-        "3.00e-2000", "-1.00e900", "0", "1.23e1254", "0.0147", "1.00e3", "-",
+        "3.00e-2000", "-1.00e900", "0", "1.23e1254", "0.0147", "1,000", "-",
     ]  # fmt: skip

@@ -24,7 +24,7 @@ def _folded(names: Iterable[str]) -> list[str]:
     for name in names:
         before, index, after = found.groups() if (found := _LAST_INDEX.fullmatch(name)) else (name, "0", "")
         groups.setdefault((before, after), {})[int(index)] = name
-    folded = []
+    folded: list[str] = []
     for (before, after), members in groups.items():
         folded += [f"{before}{{{_spans(members)}}}{after}"] if len(members) > 2 else members.values()
     return folded

@@ -20,7 +20,7 @@ def _is_a_curve(line: Line2D) -> bool:
 
 def _covers(upper: Array, lower: Array) -> bool:
     shared = min(len(upper), len(lower))
-    is_visible = ((lower >= 0) & (lower <= 1)).all(axis=1)
+    is_visible: Array = np.logical_and.reduce((lower >= 0) & (lower <= 1), axis=1)
     is_near = np.hypot(*(upper[:shared] - lower[:shared]).T) < _NEAR
     return bool((is_near & is_visible[:shared]).sum() > _HIDDEN * is_visible.sum())
 
