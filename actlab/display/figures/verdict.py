@@ -143,7 +143,7 @@ def explained(record: Record) -> Figure:
     columns = shown_columns(record)
     figure, axes = (_for_many_stacks if len(record.stacks) > TOGETHER else _for_few_stacks)(record, columns)
     for each, column in zip(axes, columns, strict=True):
-        each.set_title(PANELS[column].title, fontsize="medium" if len(columns) < 6 else "small")
+        each.set_title(PANELS[column].title, fontsize="medium" if len(columns) < 5 else "small")
         each.tick_params(labelsize="small")
     if len(record.stacks) > TOGETHER:
         axes[0].title.set_text("variance, over\nlayer 0's")
