@@ -68,6 +68,7 @@ class _Outcome(NamedTuple):
 def _outcome(stack: StackResult, most_causes: int) -> _Outcome:
     kinds = [each.kind for each in stack.findings]
     faults = [each.kind for each in stack.findings if each.severity == FAULT]
+    faults.sort(key=lambda kind: not BY_KIND[kind].blocks)  # those that explain what is lost come first
     blocked = {each for kind in faults for each in BY_KIND[kind].blocks}
     ends = {INPUT: stack.layers["signal_var"].number(-1), GRADIENT: stack.layers["grad_var"].number(0)}
     return _Outcome(
