@@ -49,11 +49,11 @@ def checked(form, **keys):
 @pytest.mark.parametrize("place", ["between", "last"])
 def test_other_draws_pass_and_say_so(here, form, first, place):
     write(first)
-    assert checked(form, update=True) and "to rounding" in str(checked(form))
+    assert checked(form, update=True) and "all within rounding" in str(checked(form))
     write(first, **{place: "torch.rand(1)"})
     result = checked(form)
     assert result and "spread over 24 seeds" in str(result)
-    assert checked(form, update=True) and "to rounding" in str(checked(form))
+    assert checked(form, update=True) and "all within rounding" in str(checked(form))
 
 
 @pytest.mark.parametrize("form", ["named", "made"])
