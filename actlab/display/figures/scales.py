@@ -1,6 +1,7 @@
 """Ticks and logarithmic scales. Curves are drawn as their log10, since matplotlib's own log scale ends at 1e308."""
 
 import math
+from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,11 +11,25 @@ from actlab.scaled import Array
 
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 _FLOAT_DECADES = 300
+_MAGNIFIED = 0.5  # of a panel's width
 
 
 def whole_ticks(axes: Axes, label: str, most: int = 6) -> None:
     axes.set_xlabel(label)
     axes.xaxis.set_major_locator(MaxNLocator(most, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+
+
+def magnify(axes: Axes, depth: int, count: int, is_backward: bool) -> None:
+    """Give the first few layers, or the last few, a shaded part of the x axis to themselves."""
+    last = depth - 1
+    edge = last - count if is_backward else count
+    layers = [-depth, 0, edge, last, last + depth]
+    places = [0, 1 - _MAGNIFIED if is_backward else _MAGNIFIED, 1]
+    places = [-depth * places[1] / edge, *places, 1 + depth * (1 - places[1]) / (last - edge)]
+    to_place, to_layer = partial(np.interp, xp=layers, fp=places), partial(np.interp, xp=places, fp=layers)
+    axes.set_xscale("function", functions=(to_place, to_layer))
+    axes.set(xticks=[0, edge, last], xlim=to_layer([-0.05, 1.05]))
+    axes.axvspan(*((edge, last) if is_backward else (0, edge)), color="#f3f3f3", zorder=0)
 
 
 def power_label(log: float, position: int | None = None) -> str:

@@ -1,0 +1,182 @@
+"""What a result comes to: which stacks pass the input and the gradient through, and why the others don't."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from actlab.analysis.rules import BY_KIND
+from actlab.analysis.rules.rule import GRADIENT, INPUT
+from actlab.config.entries import show_value
+from actlab.decimals import format_log, format_number
+from actlab.records.experiments import SweepRecord
+from actlab.records.findings import FAULT
+from actlab.records.stacks import StackResult
+from actlab.wording import listing, plural
+
+FEW_STACKS = 4  # more than this are listed by their cause, which the lead then leaves out
+_MOST_NAMED = 8
+_MOST_CAUSES = 2
+# In decades. A steady drift is worth a word if it is this fast at each layer, or has gone this far.
+_FAST_DRIFT, _FAR_DRIFT = math.log10(1.7), 1
+_STEADY = 0.25  # how far the later half's rate may be from the whole stack's, as a share
+
+
+def gist(kind: str) -> str:
+    return BY_KIND[kind].gist
+
+
+class _Drift(NamedTuple):
+    """A variance that changes by the same factor at each layer, which more depth would compound."""
+
+    change: str  # such as 'the variance shrinks'
+    log_factor: float
+
+
+def _drift(stack: StackResult) -> _Drift | None:
+    """Return the drift of a stack that is healthy only because it is shallow. A change of width isn't one."""
+    is_uniform = not stack.is_model and isinstance(stack.description["width"], int)
+    if not stack.healthy or stack.findings or stack.depth < 3 or not is_uniform:
+        return None
+    steps, middle = stack.depth - 1, (stack.depth - 1) // 2
+    for subject, column, direction in (("the variance", "var", 1), ("the gradient's variance", "grad_var", -1)):
+        logs = stack.layers[column].log10()[::direction].tolist()
+        rate, late_rate = (logs[-1] - logs[0]) / steps, (logs[-1] - logs[middle]) / (steps - middle)
+        if abs(rate) > min(_FAST_DRIFT, _FAR_DRIFT / steps) and abs(late_rate / rate - 1) < _STEADY:
+            return _Drift(f"{subject} {'grows' if rate > 0 else 'shrinks'}", rate)
+    return None
+
+
+def _factor(log: float) -> str:
+    """Return a factor with enough digits to tell it from 1."""
+    return format_log(log, 2 if abs(log) > 0.1 else 3 if abs(log) > 0.01 else 4)
+
+
+class _Outcome(NamedTuple):
+    """Stacks with the same outcome share a sentence. What is neither passed nor lost wasn't measured."""
+
+    passed: tuple[str, ...]
+    lost: tuple[str, ...]
+    weakened: bool  # whether a warning is about what passes
+    healthy: bool | None
+    is_warned: bool
+    causes: tuple[str, ...]
+    drift: str | None
+
+
+def _outcome(stack: StackResult, most_causes: int) -> _Outcome:
+    kinds = [each.kind for each in stack.findings]
+    faults = [each.kind for each in stack.findings if each.severity == FAULT]
+    faults.sort(key=lambda kind: not BY_KIND[kind].blocks)  # those that explain what is lost come first
+    blocked = {each for kind in faults for each in BY_KIND[kind].blocks}
+    ends = {INPUT: stack.layers["signal_var"].number(-1), GRADIENT: stack.layers["grad_var"].number(0)}
+    return _Outcome(
+        passed=tuple(name for name, end in ends.items() if name not in blocked and (stack.healthy or end)),
+        lost=tuple(name for name in ends if name in blocked),
+        weakened=bool(stack.healthy) and any(BY_KIND[kind].blocks for kind in kinds),
+        healthy=stack.healthy,
+        is_warned=bool(kinds) and not faults,
+        causes=tuple(map(gist, (faults or kinds)[:most_causes])),
+        drift=drift.change if (drift := _drift(stack)) else None,
+    )
+
+
+def _passage(outcome: _Outcome, is_one: bool) -> str | None:
+    passes, does = ("passes", "does") if is_one else ("pass", "do")
+    if outcome.passed:
+        return f"{passes} {listing(outcome.passed)} through" + "".join(f", but not {each}" for each in outcome.lost)
+    if len(outcome.lost) == 2:
+        return f"{passes} neither {INPUT} nor {GRADIENT} through"
+    return f"{does} not pass {outcome.lost[0]} through" if outcome.lost else None
+
+
+def _sentence(labels: Sequence[str], outcome: _Outcome) -> str:
+    be, has = ("is", "has") if len(labels) == 1 else ("are", "have")
+    if outcome.lost:
+        joint, judgement = "", None
+    elif outcome.healthy is False:
+        joint, judgement = "but", f"{be} not healthy"
+    elif outcome.weakened:
+        joint, judgement = "but", "only just"
+    elif outcome.is_warned:
+        joint, judgement = "but", f"{has} warnings"
+    elif outcome.healthy is None:
+        joint, judgement = "but", f"{has} no verdict"
+    elif outcome.drift:
+        joint, judgement = "but", f"{outcome.drift} at every layer, so a deeper stack may not"
+    else:
+        joint, judgement = "and", f"{be} healthy"
+    said = f", {joint} ".join(filter(None, [_passage(outcome, len(labels) == 1), judgement]))
+    causes = f": {', and '.join(outcome.causes)}" if outcome.causes else ""
+    return f"{listing(labels, _MOST_NAMED)} {said}{causes}."
+
+
+def stack_leads(stacks: Sequence[StackResult]) -> list[str]:
+    """Return a sentence for each outcome, from the best to the worst."""
+    groups: dict[_Outcome, list[str]] = {}
+    for stack in stacks:
+        groups.setdefault(_outcome(stack, _MOST_CAUSES if len(stacks) <= FEW_STACKS else 0), []).append(stack.label)
+    ranked = sorted(groups, key=lambda each: (not each.healthy, -len(each.passed), each.is_warned, bool(each.drift)))
+    return [_sentence(groups[outcome], outcome) for outcome in ranked]
+
+
+def sweep_leads(record: SweepRecord) -> Iterator[str]:
+    """Yield for each stack where it is healthy, and what most often goes wrong elsewhere."""
+    for label, group in itertools.groupby(record.rows, lambda row: row["stack"]):
+        rows = list(group)
+        healthy = [row for row in rows if row["healthy"]]
+        faults = Counter(row["finding"] for row in rows if row["healthy"] is False)
+        if not (healthy or faults):
+            yield f"{label} has no verdict: that needs gradients, and a larger batch."
+            continue
+        said = f"{label} is healthy at {len(healthy) or 'none'} of {plural(len(rows), 'point')}"
+        if len(record.axes) == 1 and faults and 0 < len(healthy) <= _MOST_NAMED:
+            (key,) = record.axes
+            said += f", where {key} is {' or '.join(show_value(row[key]) for row in healthy)}"
+        commonest = (f" At {plural(count, 'point')}, {gist(kind)}." for kind, count in faults.most_common(_MOST_CAUSES))
+        yield f"{said}.{''.join(commonest)}"
+
+
+def why(stack: StackResult) -> str | None:
+    """Split a plain stack's gradient finding into the weights' part and the activation's."""
+    weights = stack.description.get("weight_factor")
+    found = [each for each in stack.findings if BY_KIND[each.kind].blocks == (GRADIENT,)]
+    if not weights or stack.depth < 2 or not any(each.severity == stack.findings[0].severity for each in found):
+        return None
+    first, last = stack.layers["grad_var"].log10()[[0, -1]].tolist()
+    if not math.isfinite(layer := (first - last) / 2 / (stack.depth - 1)):
+        return None
+    of_weights = math.log10(weights)
+    return (
+        f"Each layer multiplies the gradient, and any small change in the input, by about {_factor(layer)}. "
+        f"The weights give a factor of {weights:.3g}, and the activation's slope {_factor(layer - of_weights)}."
+    )
+
+
+def failing_seeds(stack: StackResult) -> str | None:
+    """Return '1 of 8 seeds fails', where single seeds fail and the verdict doesn't say so."""
+    seeds = len(stack.seeds["var"].values)
+    if stack.healthy is False or seeds == 1 or not stack.failing_seeds:
+        return None
+    count = round(stack.failing_seeds * seeds)
+    return f"{count:,} of {seeds:,} seeds {'fails' if count == 1 else 'fail'}"
+
+
+def _both_ends(stack: StackResult) -> str:
+    first, last = (format_number(stack.layers["var"].number(at)) for at in (0, -1))
+    said = f"The variance goes from {first} in the first layer to {last} in the last."
+    start, end = (format_number(stack.layers["grad_var"].number(at)) for at in (-1, 0))
+    return f"{said} Going back, the gradient's goes from {start} to {end}." if stack.has("grad_var") else said
+
+
+def grounds(stack: StackResult) -> list[str]:
+    """Return what a verdict with no fault rests on, and what it leaves out: a drift, and seeds that fail."""
+    said = [] if stack.findings or stack.depth < 2 else [_both_ends(stack)]
+    if drift := _drift(stack):
+        factor = _factor(abs(drift.log_factor))
+        said.append(f"{drift.change.capitalize()} {factor} times at each layer. At this depth, that does no harm yet.")
+    if (failing := failing_seeds(stack)) and not any(each.kind == "failing_seeds" for each in stack.findings):
+        cause = "".join(f": {gist(kind)} ({kind})" for kind in list(stack.seed_faults)[:1])
+        said.append(f"This is the median over random draws of the weights. Taken alone, {failing}{cause}.")
+    return said
