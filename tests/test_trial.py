@@ -6,6 +6,7 @@ import math
 import pytest
 
 import actlab
+from actlab.display.sentences import proof_lines
 
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
@@ -81,6 +82,48 @@ def test_a_chaotic_model_that_only_memorises_the_batch_does_not_learn():
     assert (result.learns, result.findings[0].kind) == (False, "chaotic") and "memorises" in result.notes[0]
 
 
+@pytest.mark.parametrize("function", [F.cross_entropy, F.binary_cross_entropy_with_logits])
+def test_soft_targets_are_fitted_once_the_loss_is_near_their_entropy(function):
+    def build():
+        model, x, _ = classifier()
+        return model, x, lambda logits: function(logits, (x[:, :4] / 2).softmax(1))
+
+    assert actlab.trial(build).learns
+
+
+def test_a_loss_with_the_wrong_sign_falls_but_does_not_learn():
+    model, x, loss = classifier()
+    assert actlab.trial(model, x, loss=lambda logits: -loss(logits)).learns is False
+
+
+def test_a_mistake_in_the_code_is_named_even_if_the_batch_is_fitted():
+    def build():
+        model, x, loss = classifier()
+        return model.append(nn.Softmax(1)), x, loss
+
+    result = actlab.trial(build)
+    assert (result.learns, result.healthy, result.findings[0].kind) == (True, False, "softmax_before_loss")
+
+
+def test_an_optimiser_keeps_its_own_settings_and_trains_the_parameters_of_the_loss():
+    class Damped(torch.optim.SGD):
+        def __init__(self, parameters, damping):
+            super().__init__(parameters, 1.0)
+            self.damping = damping
+
+        def step(self):
+            for each in self.param_groups[0]["params"]:
+                each.grad *= self.damping
+            super().step()
+
+    def build(damping):
+        (model, x, loss), gain = classifier(), nn.Parameter(torch.zeros(()))  # with no gain, nothing can be learned
+        return model, x, lambda logits: loss(gain * logits), Damped([*model.parameters(), gain], damping)
+
+    plain, damped = (actlab.trial(build, args={"damping": each}) for each in (1, 0.01))
+    assert plain.learns and damped.rate == pytest.approx(100 * plain.rate)
+
+
 @pytest.mark.parametrize(("rate", "kinds"), [(3.0, ["rate_too_high"]), (1e-7, ["rate_too_low"]), (1e-2, [])])
 def test_the_users_own_rate_is_judged_and_nothing_of_theirs_changes(rate, kinds):
     torch.manual_seed(0)
@@ -142,6 +185,22 @@ def test_a_model_that_the_mup_package_has_set_up(optimiser, wrong):
     assert [each.site for each in result.findings if each.kind == "wrong_scaling"] == wrong
 
 
+def test_a_tied_read_out_and_a_recurrent_layer_are_measured():
+    def build(width):
+        parts = {"words": nn.Embedding(16, width), "gru": nn.GRU(width, width), "head": nn.Linear(width, 16)}
+        parts["head"].weight, text = parts["words"].weight, torch.randint(16, (9, 8))
+        model = own.Part(lambda self, tokens: self.head(self.gru(self.words(tokens))[0]), **parts)
+        return model, text[:-1], lambda logits: F.cross_entropy(logits.mT, text[1:])
+
+    wrong = {each.site for each in actlab.trial(build, over={"width": [32, 64, 128]}).findings}
+    assert {"head", "gru.weight_ih_l0"} <= wrong and "words" not in wrong
+
+
+def test_a_rate_does_not_carry_over_to_a_depth_that_loses_the_signal():
+    result = actlab.trial(classifier, over={"depth": [2, 8, 32]})
+    assert result.carries_over is False and result.findings[0].evidence.startswith("At depth 32")
+
+
 @pytest.mark.parametrize(("power", "wrong"), [(0, ["blocks.*.*"]), (1, [])])
 def test_over_depths_the_branches_are_judged_together(power, wrong):
     def build(depth):
@@ -163,6 +222,9 @@ def test_over_depths_the_branches_are_judged_together(power, wrong):
         ({"over": {"depth": [1, 2]}}, "at least three"),
         ({"over": {"dept": [1, 2, 3]}}, "Did you mean 'depth'"),
         ({"over": {"depth": ["a", "b", "c"]}}, "numbers over zero"),
+        ({"over": {"depth": [4, 5, 6]}}, "at least twice"),
+        ({"model": lambda width: classifier(), "over": {"width": [1, 2, 4]}}, "Does the builder use it"),
+        ({"model": nn.Linear(4, 2), "inputs": torch.randn(8, 4), "loss": nn.MSELoss()}, "of the output alone"),
         ({"optimizer": "adan"}, "Did you mean 'adam'"),
         ({"optimizer": torch.optim.SGD(nn.Linear(1, 1).parameters(), 0.1)}, "none of this model's"),
         ({"model": nn.Linear(4, 2), "inputs": torch.randn(8, 4)}, "needs a real loss"),
@@ -180,6 +242,13 @@ def test_the_command_answers_first_and_its_folder_opens(cli, here):
     assert printed.startswith("It learns") and (here / "out" / "scaling.png").exists()
     for name in ("learns", "rate", "rate_range", "carries_over", "findings", "rates", "scaling"):
         assert getattr(opened, name) == getattr(direct, name)
+
+
+def test_probe_and_fix_point_to_a_trial_unless_a_fault_is_left(cli, here):
+    (here / "net.py").write_text(NET)
+    assert cli("fix", "net.py:build", "--no-plots").stdout.split()[-4:] == ["Try:", "actlab", "trial", "net.py:build"]
+    results = [actlab.probe("net.py:build", args={"last": last}) for last in (False, True)]
+    assert [proof_lines(each)[-1:] for each in results] == [["  Try: actlab trial net.py:build --arg last=False"], []]
 
 
 def test_a_check_can_hold_a_model_to_learning(here):

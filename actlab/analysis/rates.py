@@ -14,6 +14,7 @@ _LOWEST, _HIGHEST = -18, 6  # rungs: 1e-9 and 1,000
 _FAR = 0.4  # the skill of a model that fits its batch
 UNDER_WAY = 0.15  # the skill that will do where a probe finds nothing wrong, as a VAE or a large batch fits slowly
 _CRAWLS = 0.05  # of the loss: a fall this small is far from the best rate
+_NEARLY = 0.1  # of the greatest fall
 _TOO_LOW = 30  # times under the rate to use
 
 
@@ -46,7 +47,8 @@ def _next_rung(tried: dict[int, Descent]) -> int | None:
         wanted = [best + 2 if _fall(descent) < _CRAWLS else best + 1, best - 1]
     else:
         wanted = [best - 1, best + 1]
-    if not fits(descent):  # the least loss may be a constant output's, which a high rate soon reaches
+    # The least loss may be a constant output's, which a high rate soon reaches. So go down, until a rate is slow.
+    if not fits(descent) and _fall(tried[min(tried)]) > _fall(descent) / 2:
         wanted += [min(tried) - 1]
     return next((rung for rung in wanted if rung not in tried and _LOWEST <= rung <= _HIGHEST), None)
 
@@ -76,6 +78,12 @@ def learns(descent: Descent, enough: float = _FAR) -> bool:
 
 def best_of(descents: Sequence[Descent]) -> Descent:
     return min(descents, key=lambda each: each.last)
+
+
+def rate_for_longer(descents: Sequence[Descent]) -> float:
+    """Return the least rate that went nearly as far as the best. A higher one only reaches the same plateau sooner."""
+    best = _fall(best_of(descents))
+    return min(each.rate for each in descents if _fall(each) >= best - _NEARLY * abs(best))
 
 
 def rate_to_use(descents: Sequence[Descent]) -> float:

@@ -41,6 +41,7 @@ def run_fix(request: ModelRequest, keep: Any = None, reset: Any = None) -> Repai
         stacks=(replace(before.stacks[0], label="before"), replace(after.stacks[0], label="after")),
         private_paths=before.private_paths,
         at_layers=before.at_layers,
+        proof=request.command("trial"),
         edits=list(best.plan.edits.values()),
         unhandled=list(best.plan.unhandled),
         loss_before=search.before.examination.shown.run.loss_value,

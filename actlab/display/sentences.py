@@ -213,10 +213,22 @@ def last_probe(record: RepairRecord) -> StackResult:
     return record.stacks[-1] if record.edits else replace(record.stacks[-1], label="as it stands")
 
 
+def proof_lines(record: Record) -> list[str]:
+    """Return the lines that point to a trial, for a model with no fault left."""
+    if not record.proof or record.healthy is False:
+        return []
+    first = []
+    if isinstance(record, RepairRecord):
+        first += ["Apply the edits."] if record.edits else []
+        first += ["Give the model a loss."] if record.loss_before is None else []
+    return [" ".join([*first, "A trial proves that it learns."]), f"  Try: {record.proof}"]
+
+
 def repair_summary(record: RepairRecord) -> str:
     """Return the edits as plain text, with the findings that they leave."""
     left = _finding_lines(last_probe(record)) if record.findings else []
-    return "\n".join([*left, _wrapped(_repair_lead(record)), *(_wrapped(each, "  - ") for each in conclusions(record))])
+    edits = [_wrapped(each, "  - ") for each in conclusions(record)]
+    return "\n".join([*left, _wrapped(_repair_lead(record)), *edits, *proof_lines(record)])
 
 
 def summary(record: Record) -> str:

@@ -111,6 +111,13 @@ def _tuned_entry(screen: Screen, entry: Mapping[str, Any]) -> None:
     screen.line("For PyTorch, add ", ("--emit torch", "cyan"), " to this command.")
 
 
+def _proof(screen: Screen, record: Record) -> None:
+    if lines := sentences.proof_lines(record):
+        screen.line()
+    for line in lines:
+        screen.line(line)
+
+
 def _repair(screen: Screen, record: RepairRecord, verbose: bool) -> None:
     if record.edits:
         _in_full(screen, record.stacks[0], 0, verbose, with_next=False)
@@ -134,6 +141,7 @@ def show_result(screen: Screen, record: Record, verbose: bool = False) -> None:
         screen.paragraph(sentence, hang=2)
     if isinstance(record, RepairRecord):
         _repair(screen, record, verbose)
+        _proof(screen, record)
         return
     if isinstance(record, SweepRecord):
         show_sweep(screen, record, verbose)
@@ -156,3 +164,4 @@ def show_result(screen: Screen, record: Record, verbose: bool = False) -> None:
         screen.paragraph(note, hang=2)
     for failure in record.unmet:
         screen.paragraph(("Unmet expectation: ", "bold red"), failure, hang=2)
+    _proof(screen, record)

@@ -56,7 +56,8 @@ def verdict_on(examinations: Sequence[Examination], seeds: range, cure: Cure) ->
         onsets = layers[verdict.failing.argmax(axis=1)]
         failing |= verdict.failing[:, -1:] & (onsets[:, None] <= np.arange(depth))
     healthy = False if any(each.healthy is False for each in verdicts) else verdicts[0].healthy
-    return Verdict(healthy, tuple(sorted(findings.values(), key=lambda each: each.severity != FAULT)), failing)
+    in_order = tuple(sorted(findings.values(), key=lambda each: each.severity != FAULT))
+    return Verdict(healthy, in_order, failing, next((each.seed_faults for each in verdicts if each.seed_faults), {}))
 
 
 def _shown_layers(keys: RunKeys, depth: int) -> tuple[int, ...]:
@@ -171,5 +172,6 @@ def probe_result(examinations: Sequence[Examination], request: ModelRequest) -> 
         stacks=(stack,),
         private_paths=request.private_paths(),
         at_layers=shown,
+        proof=None if first.shown.run.loss_value is None else request.command("trial"),
         parameters=[parameter.row() for parameter in first.facts.parameters],
     )

@@ -81,7 +81,7 @@ class ModelRequest:
         return {shell_line([start + text]): shell_line([start + shareable(text)]) for start, text in paths}
 
     def command(self, verb: str, **options: str) -> Command:
-        """How to ask `fix` or `check` about this model."""
+        """How to ask `fix`, `trial` or `check` about this model."""
         if not isinstance(self.model, str):
             given = ["model" if _is_module(self.model) else self.source, *["inputs"] * (self.inputs is not None)]
             given += ["loss=loss"] * (self.loss is not None) + [f'{key}="{value}"' for key, value in options.items()]

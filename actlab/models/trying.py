@@ -29,7 +29,7 @@ from actlab.records.wiring import Cause
 from actlab.results.kinds import ProbeResult, TrialResult
 from actlab.results.provenance import versions
 
-MOST_STEPS, _SEARCH, _LONGER = 200, 120, 40
+MOST_STEPS, _SEARCH, _LONGER, _AFTER_FIX = 200, 120, 40, 80
 _HOPELESS = (Cause.OUT_OF_REACH, Cause.NO_CURVATURE, Cause.NO_LOGARITHMS, Cause.BROADCAST)
 # Mistakes in the code, which rest on no threshold. A model may fit one batch in spite of them.
 _UNSEEN_BY_A_TRIAL = (
@@ -81,11 +81,14 @@ def _after_fix(trainee: Trainee, request: ModelRequest, budget: _Budget) -> Iter
 
 
 def _unexplained(best: Descent, trainee: Trainee) -> Finding:
-    if math.isfinite(best.last):
+    if abs(best.skill) < rates.UNDER_WAY:
+        evidence = f"The loss goes from {best.losses[0]:.3g} to a constant output's, {best.last:.3g}, and stays there."
+        advice = "Check that the inputs differ. Leave any penalty, such as a VAE's KL term, out of the trial's loss."
+    elif math.isfinite(best.last):
         evidence = (
             f"At best the loss goes from {best.losses[0]:.3g} to {best.last:.3g}, and yet the batch isn't fitted."
         )
-        advice = "Try a smaller batch. Check that the inputs differ, and the loss's sign and what it compares."
+        advice = "Check the loss's sign and what it compares, and try a smaller batch."
     else:
         evidence = "The loss runs away at every rate."
         is_half = str(first_parameter(trainee.subject.model).dtype) == "torch.float16"
@@ -120,7 +123,8 @@ def _train(trainee: Trainee, request: ModelRequest, budget: _Budget) -> _Outcome
     descents = budget.search(trainee, _SEARCH)
     best, evidence = rates.best_of(descents), list(descents)
     if math.isfinite(best.last) and not any(map(rates.fits, descents)):
-        evidence.append(budget.descend(trainee, best.rate, _LONGER if may_be_fixed else budget.left - rates.STEPS))
+        kept_back = _AFTER_FIX if may_be_fixed else rates.STEPS if own_rate(trainee.optimiser) else 0
+        evidence.append(budget.descend(trainee, rates.rate_for_longer(descents), max(_LONGER, budget.left - kept_back)))
     is_sound = probed.healthy and not may_be_fixed
     if any(map(rates.learns, evidence)) or (is_sound and rates.learns(evidence[-1], rates.UNDER_WAY)):
         findings, shown = [each for each in probed.findings if each.kind in _UNSEEN_BY_A_TRIAL], list(descents)

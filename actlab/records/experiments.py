@@ -31,6 +31,7 @@ class Record:
     unmet: tuple[str, ...] = ()  # the entries of `expect` that failed
     # The absolute paths in its findings' commands, each with the form that it takes once the result is passed on.
     private_paths: Mapping[str, str] = field(default_factory=dict)
+    proof: str | None = None  # the `trial` that would put a model's verdict to the test. It isn't saved.
 
     def __getitem__(self, label: str) -> StackResult:
         for stack in self.stacks:
@@ -59,7 +60,7 @@ class Record:
 
     def without_private_paths(self) -> Self:
         stacks = tuple(replace(stack, findings=tuple(map(self._shared, stack.findings))) for stack in self.stacks)
-        return replace(self, stacks=stacks, private_paths={}) if self.private_paths else self
+        return replace(self, stacks=stacks, private_paths={}, proof=None) if self.private_paths else self
 
     def tables(self) -> dict[str, Iterator[Table]]:
         """Return each CSV file by its stem, a stack at a time."""
