@@ -143,7 +143,7 @@ def test_a_seeds_numbers_depend_on_nothing_else(init, monkeypatch):
     assert numbers(forward, 3, ["var", "corr"]) == numbers(alone, 0, ["var", "corr"])
     monkeypatch.setattr(tasks, "WORTH_A_PROCESS", 0)
     monkeypatch.setattr(tasks, "_TAPE", 0)  # so that the backward pass recomputes from checkpoints
-    monkeypatch.setattr(tasks, "_LONG_TAPES", 2**19)
+    monkeypatch.setattr(tasks, "free_memory", lambda: 0)
     crowd = actlab.compare("relu", "tanh", "sigmoid", seeds=5, workers=3, **keys)["tanh"]
     assert numbers(crowd, 3) == numbers(alone, 0)
 

@@ -111,6 +111,11 @@ def choose(seed: int, count: int, among: int, *address: object) -> Array:
     return chosen[keys[chosen].argsort()]
 
 
+def page_length(size: int) -> int:
+    """Return how many layers' numbers are drawn at a time, where one layer needs `size` of them."""
+    return max(1, _PAGE // size)
+
+
 class Draws:
     """The numbers of each layer for some seeds. Small layers are drawn a page at a time."""
 
@@ -120,7 +125,7 @@ class Draws:
 
     def at(self, purpose: str, law: str, layer: int, shape: tuple[int, ...]) -> Array:
         """An array (seeds, *shape), shared with other callers and so not to be changed."""
-        length = max(1, _PAGE // math.prod(shape))
+        length = page_length(math.prod(shape))
         page, offset = divmod(layer, length)
         key = (purpose, page, shape)
         held = self._pages.get(purpose)

@@ -88,9 +88,10 @@ def simulate_and_predict(
     request: Request,
     workers: int,
     progress: Progress | None,
+    memory: int | None = None,
 ) -> tuple[list[Measurement], list[T]]:
     """Each stack's measurement, and `predict(stack)`, which is left to the workers that finish first."""
-    cut = plan(stacks, request, workers)
+    cut = plan(stacks, request, workers, memory)
     jobs: list[Any] = [partial(propagate, task) for task in cut.tasks]
     jobs += [partial(_ignoring_ticks, predict, stack) for stack in stacks] if predict else []
     count, total = min(cut.workers, len(cut.tasks)), sum(map(_steps, cut.tasks))
@@ -109,6 +110,10 @@ def simulate_and_predict(
 
 
 def simulate(
-    stacks: Sequence[Stack], request: Request, workers: int = 1, progress: Progress | None = None
+    stacks: Sequence[Stack],
+    request: Request,
+    workers: int = 1,
+    progress: Progress | None = None,
+    memory: int | None = None,
 ) -> list[Measurement]:
-    return simulate_and_predict(None, stacks, request, workers, progress)[0]
+    return simulate_and_predict(None, stacks, request, workers, progress, memory)[0]

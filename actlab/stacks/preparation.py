@@ -53,7 +53,7 @@ def build(config: Config) -> Prepared:
         if config.of_points:
             room_for_points(stacks, request_of(config))
         else:
-            plan(stacks, request_of(config), 1)
+            plan(stacks, request_of(config), workers=1, memory=0)
         if config.train:
             from actlab.simulation.training import plan_training
             from actlab.stacks.training import training_jobs

@@ -21,7 +21,15 @@ from actlab.results.kinds import SweepResult
 from actlab.simulation.ensemble import simulate
 from actlab.simulation.propagation import Request
 from actlab.simulation.resources import Resources
-from actlab.simulation.tasks import group_stacks, is_portable, is_worth_helpers, room_for_points, rough_seconds, split
+from actlab.simulation.tasks import (
+    POINT_MEMORY,
+    group_stacks,
+    is_portable,
+    is_worth_helpers,
+    room_for_points,
+    rough_seconds,
+    split,
+)
 from actlab.simulation.workers import Tick, core_count, run_tasks
 from actlab.stacks.cluster import run_on_cluster
 from actlab.stacks.preparation import Prepared, build, request_of, tune_stacks
@@ -41,7 +49,7 @@ class Batch:
 def run_batch(batch: Batch, tick: Tick = lambda amount: None) -> dict[int, Row]:
     """The measured columns of sweep.csv, for each point."""
     rows = {}
-    measurements = simulate(batch.stacks, batch.request, 1, lambda done, total: tick(0))
+    measurements = simulate(batch.stacks, batch.request, 1, lambda done, total: tick(0), POINT_MEMORY)
     for index, stack, measured in zip(batch.indices, batch.stacks, measurements, strict=True):
         result = tabulate(stack.label, measured, judge(measured))
         rows[index] = {name: result.layers[name].number(layer) for name, layer in SWEPT.items()}

@@ -17,7 +17,7 @@ MIN_BATCH_FOR_DEAD = 100
 RANK_INPUTS = 64  # the rank is taken over this many inputs at most
 _ROUNDING = 1e-26  # a variance under this share of the mean square is rounding error
 INPUT = -1  # the layer before the first
-_BLOCK = 2**16  # numbers gathered from small layers before they are measured together
+GATHERED = 2**16  # numbers gathered from small layers before they are measured together
 
 
 def _moments(values: Array, squares: Array | None = None) -> tuple[Array, Array]:
@@ -173,16 +173,18 @@ class Sheet:
         self._layers: list[int] = []
         self._waiting: list[tuple[Scaled, ...]] = []
         self._measure: Callable[..., Statistics] = gradient_statistics
+        self._room = 0  # for layers to wait in
 
     def add(self, layer: int, measure: Callable[..., Statistics], *arrays: Scaled) -> None:
         """Have `measure(*arrays)` entered for this layer, now or later."""
         first = arrays[0].values
         if self._waiting and (measure is not self._measure or first.shape != self._waiting[0][0].values.shape):
             self._flush()
-        self._measure = measure
+        if not self._waiting:
+            self._measure, self._room = measure, GATHERED // max(each.values.size for each in arrays)
         self._layers.append(1 + layer)
         self._waiting.append(arrays)
-        if (len(self._layers) + 1) * first.size > _BLOCK:
+        if len(self._layers) >= self._room:
             self._flush()
 
     def put(self, layer: int, name: str, values: Array) -> None:

@@ -28,6 +28,9 @@ class Activate(Op):
     def backward(self, memory: Evaluation, gradient: Scaled, faults: Faults | None) -> tuple[Scaled, ...]:
         return (pull_back(memory, gradient, faults),)
 
+    def remembered(self, width: int) -> int:
+        return 2 * width  # the argument and the value
+
     def predict(self, average: Average, x: Signal) -> Prediction:
         if not self.activation.elementwise:
             raise NoTheory
@@ -126,6 +129,9 @@ class Gate(Op):
         a, b = memory
         return _product(gradient, b, faults), _product(gradient, a, faults)
 
+    def remembered(self, width: int) -> int:
+        return 2 * width
+
     def predict(self, average: Average, a: Signal, b: Signal) -> Prediction:
         var = a.var * b.square + b.var * a.mean * a.mean
         if var and abs(var.adjusted()) > FARTHEST_POWER:
@@ -149,6 +155,9 @@ class Reciprocal(Op):
 
     def backward(self, memory: Any, gradient: Scaled, faults: Faults | None) -> tuple[Scaled, ...]:
         return (_product(_product(gradient, memory, faults), memory, faults).times(-1),)
+
+    def remembered(self, width: int) -> int:
+        return width
 
     def predict(self, average: Average, x: Signal) -> Prediction:
         raise NoTheory

@@ -111,6 +111,9 @@ class Attention(Op):
             _mixed(weights.mT, 0, wanted.powers, wanted.values, faults),
         )
 
+    def remembered(self, width: int) -> int:
+        return 3 * width + 2 * self.heads * self.tokens  # the three inputs, the scores and the weights
+
     def predict(self, average: Average, *inputs: Signal) -> Prediction:
         raise NoTheory
 

@@ -69,6 +69,10 @@ class Op:
         """The gradient at each input."""
         raise NotImplementedError
 
+    def remembered(self, width: int) -> int:
+        """Return how many numbers `forward` keeps of each row for `backward`, apart from any weights."""
+        return 0
+
     def module(self, spell: Speller) -> str | None:
         """Code that makes its PyTorch module, if it is one."""
         return None

@@ -31,6 +31,9 @@ class Dropout(Op):
     def backward(self, memory: Any, gradient: Scaled, faults: Faults | None) -> tuple[Scaled, ...]:
         return (Scaled(gradient.values * memory, gradient.exponent),)
 
+    def remembered(self, width: int) -> int:
+        return width
+
     def predict(self, average: Average, x: Signal) -> Prediction:
         kept = 1 - decimal(self.probability)
         noise = x.square * (1 - kept) / kept

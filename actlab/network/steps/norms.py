@@ -96,6 +96,9 @@ class Norm(Op):
     def backward(self, memory: Any, gradient: Scaled, faults: Faults | None) -> tuple[Scaled, ...]:
         return (in_range(_normalize_backward(self.kind, memory, gradient), faults),)
 
+    def remembered(self, width: int) -> int:
+        return width
+
     def predict(self, average: Average, x: Signal) -> Prediction:
         if self.uses_batch:
             raise NoTheory
