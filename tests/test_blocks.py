@@ -116,11 +116,15 @@ def test_both_engines_have_pytorchs_distribution(block):
 
 
 def test_the_gram_matrix_gives_qrs_factors_and_yields_where_rows_merge():
-    rows = draw("normal", [0, 1], (16, 1024), "rows")
-    rows[1, 1] = rows[1, 0] * (1 + 1e-12)
-    assert [weights._gram_triangles(each) is None for each in rows] == [False, True]
-    for quick, exact in zip(weights._quick_factor(rows, with_frame=True), weights._factor(rows), strict=True):
-        assert quick == pytest.approx(exact, abs=1e-10)
+    rows = draw("normal", range(4), (8, 500), "rows")
+    rows[1, 1] = rows[1, 0] + 1e-6 * rows[1, 1]  # Cholesky succeeds here, but loses twelve digits
+    rows[2, 1] = 0  # and here it fails
+    lower, frame = weights._quick_factor(rows, with_frame=True)
+    exact_lower, exact_frame = weights._factor(rows)
+    assert np.abs(lower - exact_lower).max() < 1e-10 and np.abs(frame - exact_frame).max() < 1e-10
+    assert (frame == exact_frame).all(axis=(-2, -1)).tolist() == [False, True, True, False]
+    for seed in range(4):
+        assert np.array_equal(weights._quick_factor(rows[seed : seed + 1], with_frame=False)[0][0], lower[seed])
 
 
 @pytest.mark.parametrize("init", ["xavier", "orthogonal"])

@@ -14,7 +14,7 @@ from actlab.simulation.weights import is_implicit
 
 # Copies of its largest array that one step makes and drops. tests/test_memory.py holds them to the true peak.
 _SIGNAL_COPIES = 5
-_FACTORED_COPIES = 4  # of the draws that QR makes orthogonal
+_FACTORED_COPIES = 5  # of the draws that QR makes orthogonal, with those inside LAPACK
 
 
 class Footprint(NamedTuple):

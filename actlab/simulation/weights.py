@@ -19,7 +19,7 @@ from actlab.simulation.draws import LAWS, Draws
 from actlab.simulation.rows import WORTH_MERGING, Spread, are_merged, multiply
 
 _ROUNDING = 1e-8  # a direction that holds less of any input than this is rounding noise
-_GRAM_NUMBERS = 2**13  # from this many numbers in one seed's batch, its Gram matrix is a quicker way than QR
+_GRAM_NUMBERS = 2**11  # from this many numbers in one seed's batch, its Gram matrix is a quicker way than QR
 _GRAM_CONDITION = 1e3  # up to here, the frame that it gives is orthonormal to 1e-10
 
 
@@ -51,33 +51,32 @@ def _factor(rows: Array) -> tuple[Array, Array]:
     return upper.mT * signs, frame.mT * signs.mT
 
 
-def _gram_triangles(rows: Array) -> tuple[Array, Array] | None:
-    """One seed's L of rows = L Q, and L's inverse, by Cholesky; None where rows are too alike for that to be safe."""
-    gram = rows @ rows.T
-    lengths = np.sqrt(gram.diagonal())
+def _cholesky(grams: Array) -> Array:
+    """Return each seed's Cholesky factor, or NaN where it has none."""
     try:
-        lower = np.linalg.cholesky(gram / lengths / lengths[:, None])
-        inverse = np.linalg.inv(lower)
-    except np.linalg.LinAlgError:
-        return None
-    return (lower * lengths[:, None], inverse / lengths) if np.linalg.norm(inverse) < _GRAM_CONDITION else None
+        return np.linalg.cholesky(grams)
+    except np.linalg.LinAlgError:  # NumPy doesn't say which of them failed
+        if len(grams) == 1:
+            return np.full(grams.shape, np.nan)
+        return np.concatenate([_cholesky(gram[None]) for gram in grams])
 
 
 def _quick_factor(rows: Array, with_frame: bool) -> tuple[Array, Array | None]:
-    """As `_factor`, to rounding. Each seed takes its own way, so that its numbers don't depend on the others."""
+    """As `_factor`, to rounding, from the Gram matrices. QR takes over in each seed whose rows are too alike."""
     count, width = rows.shape[-2:]
     if count * width < _GRAM_NUMBERS or not 1 < count <= width // 2:
         return _factor(rows) if with_frame else (_triangle(rows), None)
-    lower, frame = np.empty((len(rows), count, count)), np.empty(rows.shape) if with_frame else None
-    for seed, own in enumerate(rows):
-        if triangles := _gram_triangles(own):
-            lower[seed] = triangles[0]
-            if frame is not None:
-                np.matmul(triangles[1], own, out=frame[seed])
-        elif frame is None:
-            lower[seed] = _triangle(own)
+    grams = rows @ rows.mT
+    lower = _cholesky(grams)
+    inverse = np.linalg.inv(lower)
+    frame = inverse @ rows if with_frame else None
+    condition_squared = np.vecdot(np.vecdot(inverse, inverse, axis=-2), grams.diagonal(0, -2, -1))  # of unit rows
+    if not condition_squared.max() < _GRAM_CONDITION**2:
+        unsafe = ~(condition_squared < _GRAM_CONDITION**2)
+        if frame is None:
+            lower[unsafe] = _triangle(rows[unsafe])
         else:
-            lower[seed], frame[seed] = _factor(own)
+            lower[unsafe], frame[unsafe] = _factor(rows[unsafe])
     return lower, frame
 
 
