@@ -370,9 +370,26 @@ def test_distinct_numbers_under_a_counters_name_are_left_out(here, name):
 
 
 def test_row_numbers_that_r_saved_twice_are_asked_about(here):
-    rows = [[str(at + 1), str(IDS[SHUFFLED[at]]), *row] for at, row in enumerate(ROWS)]
+    rows = [[str(place + 1), str(IDS[at]), "0.5", "abc"[at // 100]] for place, at in enumerate(SHUFFLED[:60])]
     with pytest.raises(actlab.ActlabError, match="'X' may number the rows"):
-        load(here, text(rows, ["", "X", *HEADER]))
+        load(here, text(rows, ["", "X", "size", "kind"]))
+
+
+@pytest.mark.parametrize(
+    ("values", "labels"),
+    [
+        (IDS / 10, None),
+        (np.arange(300) // 10, None),
+        (IDS * 1009, ["ab"[(at >= 150) != (at % 25 == 0)] for at in range(300)]),
+    ],
+    ids=["a clock with gaps", "ten rows for each subject", "a few wrong labels"],
+)
+def test_any_other_column_that_gives_the_label_away_is_named(here, values, labels):
+    assert "gives the label away: 'k'. " in noise_with(here, "k", values, SHUFFLED, labels).notes[-1]
+
+
+def test_ties_on_rows_sorted_by_class_give_nothing_away(here):
+    assert len(noise_with(here, "k", SHUFFLED % 2).notes) == 1
 
 
 @pytest.mark.parametrize("name", ["acid", "Humid", "GRID", "valid", "citric acid", "amount_paid", "steroid"])
@@ -385,7 +402,7 @@ def test_a_measurement_that_the_file_is_sorted_by_is_a_feature(here):
     by_age = noise_with(here, "age", measured.round(), labels="abc" * 100)
     assert by_age.features.shape == (300, 2) and len(by_age.notes) == 1
     by_mass = noise_with(here, "mass", measured.round(2))
-    assert by_mass.features.shape == (300, 2) and "in the order of 'mass'" in by_mass.notes[1]
+    assert by_mass.features.shape == (300, 2) and "gives the label away: 'mass'" in by_mass.notes[1]
 
 
 def test_a_column_of_three_decimals_says_which_mark_was_assumed(here):
@@ -473,6 +490,21 @@ def test_a_stray_quote_names_its_row(here, column, quoted):
         rows[row][column] = '"' + rows[row][column]
     with pytest.raises(actlab.ActlabError, match=f"row {quoted[0] + 2}: .*quote"):
         load(here, text(rows))
+
+
+def test_lines_that_a_quoted_cell_takes_in_are_counted(here):
+    data = read(here, 'size,note\n1.5,ok\n2.5,"large\n3.5\n')
+    assert "takes in the lines below: 3 (1 in all)" in data.notes[1]
+
+
+def test_the_names_tell_the_separator_from_a_decimal_comma(here):
+    data = read(here, "mass;size;label\n3,5 kg;2,5;a\n4,5 kg;1,25;b\n")
+    assert data.features.tolist() == [[2.5], [1.25]] and data.classes == ("a", "b")
+
+
+def test_a_file_of_categories_says_that_features_are_numbers(here):
+    with pytest.raises(actlab.ActlabError, match="must be numbers, and there are none in 'age' and 'sex'"):
+        read(here, "age,sex,label\nadult,man,1\nchild,woman,0\n")
 
 
 def test_a_row_may_be_longer_than_the_limit_on_a_cell(here):

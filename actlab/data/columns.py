@@ -1,30 +1,19 @@
-"""Which of a table's columns is the label, which are features, and whether one gives the label away."""
+"""Which of a table's columns is the label, which are features, and which are left out."""
 
-import math
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from actlab.data.cells import plain, shown
+from actlab.data.cells import listed, plain, shown
+from actlab.data.serials import gives_label_away, is_serial, may_be_serial
 from actlab.errors import ActlabError, located, quote, unknown
 from actlab.scaled import Array
 
 LABEL_NAMES = ("target", "label", "labels", "class")
 
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid)|id[\W_].*|unnamed: 0.*|\.\.\.1|#)|.*[a-z]I[dD]")
-_SERIAL_NAME = re.compile(
-    r"(?i)(index|idx|level_0|row.*|case|obs|sample|record|serial|subject|patient|participant|customer|user)(id)?"
-    r"|n[or]\.?|.*(number|[\W_](no|nr|num|key)\.?)"
-)
-_LEAST_COUNTED = 5  # values from which a column that counts is unlikely to be chance
-_LEAST_SHUFFLED = 20  # the same in shuffled rows; Anscombe's x is 4 to 14, each once
-_LEAST_DISTINCT = 0.2  # values for each row: a serial number has a few rows each, and a score or an age has many
-# Sorted by a serial number, the class changes this share as often as in shuffled rows. Few measurements sort so well.
-_MOST_CHANGES = 0.1
-_UNEVEN = 0.2  # how far rounding may spread a clock's steps, as a share of one; sorted measurements spread over 1
-_LEAST_REPEATS = 4.6  # where chance gives this many equal pairs, 99 columns of measurements in 100 have one
 
 
 @dataclass(frozen=True)
@@ -106,54 +95,16 @@ class Columns:
 
     def leave_out_serials(self, table: Array) -> None:
         """Leave out the features that number the rows."""
-        serials = [column for column in self.features if _is_serial(table[:, column], self.header[column])]
+        serials = [column for column in self.features if is_serial(table[:, column], self.header[column])]
         self.leave_out("it numbers the rows", serials)
 
-    def refuse_telling_serials(self, table: Array, labels: Array) -> None:
-        """Refuse to train on a feature that could as well be a serial number as a measurement."""
-        shares = np.bincount(labels) / len(labels)
-        chance = float(1 - shares @ shares) * len(labels)  # how often the class changes in shuffled rows
-        grouped = np.count_nonzero(np.diff(labels)) < chance / 2
-        for column in [] if self._wanted else self.features:
-            values, name = table[:, column], self.names[column]
-            follows = grouped and _is_sorted(values) and len(np.unique(values)) >= _LEAST_COUNTED
-            saved_twice = column == 1 and self.header[:2] == ["", "X"] and len(set(values)) == len(values)  # by R
-            if _may_be_serial(values, labels, chance) or ((follows or saved_twice) and _is_whole(values)):
-                advice = "Leave it out with `ignore`, or list the features with `columns`."
-                raise ActlabError(f"column {name} may number the rows, and so give the label away. {advice}")
-            if follows:
-                self.notes.append(f"The classes are in the order of {name}. If it is no measurement, `ignore` it.")
-
-
-def _is_whole(values: Array) -> bool:
-    return bool(values[0] % 1 == 0 and not (values % 1).any())
-
-
-def _is_sorted(values: Array) -> bool:
-    steps = np.diff(values)
-    return bool((steps >= 0).all() or (steps <= 0).all())
-
-
-def _is_serial(values: Array, title: str) -> bool:
-    """Return whether whole numbers never repeat, and count up, are named so, or lie too close for chance."""
-    all_rows, values = len(values), values[~np.isnan(values)]
-    rows = len(values)
-    if rows < _LEAST_COUNTED or not _is_whole(values) or len(np.unique(values)) < rows:
-        return False
-    if _SERIAL_NAME.fullmatch(title):
-        return True
-    if _is_sorted(values):
-        return bool(np.ptp(values) < all_rows or title.lower().endswith("id"))
-    repeats_by_chance = math.comb(rows, 2) / (np.ptp(values) + 1)
-    return bool(rows >= _LEAST_SHUFFLED and repeats_by_chance >= _LEAST_REPEATS)
-
-
-def _may_be_serial(values: Array, labels: Array, chance: float) -> bool:
-    """Return whether whole or evenly spaced values only rise or fall, or put the classes in blocks when sorted."""
-    steps = np.diff(np.unique(values))
-    distinct = len(steps) == len(values) - 1
-    if not (_is_whole(values) or (distinct and np.ptp(steps) <= _UNEVEN * steps.mean())):
-        return False
-    many = len(steps) + 1 >= max(_LEAST_SHUFFLED, len(values) * _LEAST_DISTINCT)
-    changes = np.count_nonzero(np.diff(labels[np.argsort(values, kind="stable")]))
-    return (distinct and _is_sorted(values)) or bool(many and changes <= max(labels.max(), chance * _MOST_CHANGES))
+    def check_for_leaks(self, table: Array, labels: Array) -> None:
+        """Refuse to train on what may be a serial number, and note any other feature that gives the label away."""
+        unasked = [] if self._wanted else self.features
+        for column in unasked:
+            if may_be_serial(table[:, column], labels):
+                cause = f"column {self.names[column]} may number the rows, and so give the label away"
+                raise ActlabError(f"{cause}. Leave it out with `ignore`, or list the features with `columns`.")
+        if telling := [self.names[column] for column in unasked if gives_label_away(table[:, column], labels)]:
+            advice = "If such a column is no measurement, `ignore` it."
+            self.notes.append(f"One column alone all but gives the label away: {listed(telling)}. {advice}")

@@ -62,6 +62,9 @@ def _numbers(cells: Array, lines: Array, columns: Columns, mark: str) -> Array:
     words = [column for column, rows in texts.items() if not all(map(is_number, cells[rows, column]))]
     typos = np.where(numbers > 0, np.maximum(2, _MOST_TYPOS * numbers), 0)
     columns.leave_out("it is text", [column for column in words if len(texts[column]) > typos[column]])
+    if columns.features and not (columns.reading.columns or numbers[columns.features].any()):
+        names = listed([columns.names[column] for column in columns.features])
+        raise ActlabError(f"features must be numbers, and there are none in {names}. Code each category as a number.")
     sparse = [column for column, rows in texts.items() if numbers[column] + len(rows) < len(cells) / 2]
     columns.leave_out("it is mostly missing", sparse)
     for column in columns.features:

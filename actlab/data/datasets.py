@@ -192,6 +192,6 @@ def load_dataset(source: str, target: str | None, labelled: bool, **keys: Any) -
         if indices is None:
             raise ActlabError("no column is left for the label. Name one with `target`.")
         _check_trainable(classes, len(features))
-        columns.refuse_telling_serials(table, indices)
+        columns.check_for_leaks(table, indices)
     notes = [_summary(columns, len(features), classes), *columns.notes]
     return Dataset(features, indices, classes, tuple(f"{Path(source).name}: {note}" for note in notes))

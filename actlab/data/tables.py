@@ -15,7 +15,7 @@ from actlab.errors import ActlabError
 SAMPLE_ROWS = 200  # enough to pass any titles and show the table's layout
 _SAMPLE_CHARACTERS = 1000  # of a line, which are enough to show its separator
 _COMMENT = re.compile(r"#[^\w,;|\t]")  # not the code #12, nor a column called #
-_COMMA_AFTER_WORD = re.compile(r'[^"#]*[^\W\d]\d*,\w')  # as in the header when,x1, outside quotes and comments
+_MARKS = ";\t|,"  # the separators but the space, with the one that wins a tie first
 
 Rows = dict[int, list[str]]  # the cells of each row, by its line in the file
 
@@ -44,19 +44,26 @@ def _holds_a_row(cell: str, separator: str, width: int) -> bool:
     return "\n" in cell and len(parts) > width and any(map(is_number, parts))
 
 
+def _has_a_number(text: str) -> bool:
+    """Return whether some separator other than the space would part a number from this text."""
+    return any(map(is_number, re.split(f"[{_MARKS}]", text)))
+
+
 def _separator(lines: list[str], reading: ReadingKeys) -> str:
-    """Return the separator that gives the most numbers. Titles and names may hold any mark, so later rows decide."""
-    numeric = [line[:_SAMPLE_CHARACTERS] for line in lines[:SAMPLE_ROWS] if re.search(r"(?i)\d|true|false", line)]
-    sample = numeric[len(numeric) // 2 :]
+    """Return the separator that gives the most numbers, of those that the names and the rows have in common."""
+    lines = [line[:_SAMPLE_CHARACTERS] for line in lines[:SAMPLE_ROWS]]
+    numeric = [line for line in lines if re.search(r"(?i)\d|true|false", line)]
+    sample = numeric[len(numeric) // 2 :]  # titles may hold any mark, so later rows decide
     if reading.decimal == "comma" and all(map(is_number, sample)):
         return ";"  # there is one column
-    cells = {mark: [cell for line in sample for _, row in _split([line], mark) for cell in row] for mark in ";\t| ,"}
-    words = [cell for cell in cells[" "] if not is_number(cell)]
-    glued = any(is_number(part) for word in words for part in re.split("[;\t|,]", word))
-    named = any(map(_COMMA_AFTER_WORD.match, lines[:SAMPLE_ROWS]))
-    if glued or named or any(cell != cell.strip(",") for cell in cells[" "]):
-        del cells[" "]  # another mark parts numbers or names, so the spaces are those of dates or text
-    return max(cells, key=lambda mark: sum(map(is_number, cells[mark])))
+    cells = {
+        mark: [cell for line in sample for _, row in _split([line], mark) for cell in row] for mark in _MARKS + " "
+    }
+    names = " ".join(line for line in lines if line not in sample and not (_COMMENT.match(line) or _has_a_number(line)))
+    shared = [mark for mark in _MARKS if re.search(rf"[{mark}]\S", names) and len(cells[mark]) > len(sample)]
+    if any(cell != cell.strip(",") or (_has_a_number(cell) and not is_number(cell)) for cell in cells[" "]):
+        del cells[" "]  # another mark parts the numbers, so the spaces are those of dates or text
+    return max(shared or cells, key=lambda mark: sum(map(is_number, cells[mark])))
 
 
 def _sample(rows: Rows) -> Rows:
@@ -152,6 +159,7 @@ def read_table(lines: list[str], reading: ReadingKeys) -> tuple[list[str], Rows,
     noted = {
         "that open with # are read as data": [line for line in rows if _COMMENT.match(lines[line - 1])],
         "that open with # are skipped": comments,
+        "whose quoted cell takes in the lines below": [line for line, cells in rows.items() if "\n" in "".join(cells)],
         "above the table are skipped as titles": titles,
         "that repeat the header are skipped": repeats,
         "in `skip_rows` are skipped": reading.skip_rows,
