@@ -32,7 +32,8 @@ SHORTCUTS = [
         "tanh --depth 60 --batch 1000 --seeds 1 --no-plots",
         "spare = workers.spare_cores; propagation.spare_cores = lambda cores: spare(1)",
     ),
-    ("long tapes", "sigmoid tanh --depth 20000 --width 16 --seeds 1 --no-plots", "tasks._LONG_TAPES = 0"),
+    ("long tapes", "sigmoid tanh --depth 20000 --width 16 --seeds 1 --no-plots", "tasks._SHARE_OF_FREE = 0"),
+    ("long tapes, for large batches", "tanh --depth 100 --batch 1000 --seeds 1 --no-plots", "tasks._SHARE_OF_FREE = 0"),
     (
         "a worker for a deep stack's theory",
         "sigmoid tanh --depth 20000 --width 16 --seeds 1 --no-plots",
