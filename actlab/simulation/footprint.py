@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from actlab.network.graph import Graph, Step
 from actlab.network.stack import Stack
+from actlab.network.steps.attention import Attention
 from actlab.network.steps.base import Op
 from actlab.network.steps.dropout import Dropout
 from actlab.network.steps.linear import Linear
@@ -56,8 +57,9 @@ def _draws(op: Op, engine: str, rows: int, twins: int, gradients: bool) -> tuple
 
 def _scratch(step: Step, engine: str, rows: int, twins: int) -> int:
     """Return how many numbers a step makes and drops again."""
-    op, longest_row = step.op, max(step.width, step.op.remembered(step.width) // 2)
+    op = step.op
     if not isinstance(op, Linear):
+        longest_row = max(step.width, op.heads * op.tokens) if isinstance(op, Attention) else step.width
         return _SIGNAL_COPIES * (1 + twins) * rows * longest_row
     batch = (1 + twins) * rows * max(op.fan_in, op.fan_out)
     factored = _FACTORED_COPIES if op.law == "orthogonal" else 0

@@ -70,7 +70,7 @@ def _quick_factor(rows: Array, with_frame: bool) -> tuple[Array, Array | None]:
     lower = _cholesky(grams)
     inverse = np.linalg.inv(lower)
     frame = inverse @ rows if with_frame else None
-    condition_squared = np.vecdot(np.vecdot(inverse, inverse, axis=-2), grams.diagonal(0, -2, -1))  # of unit rows
+    condition_squared = np.einsum("sij,sij,sjj->s", inverse, inverse, grams)  # as if each row had a length of 1
     if not condition_squared.max() < _GRAM_CONDITION**2:
         unsafe = ~(condition_squared < _GRAM_CONDITION**2)
         if frame is None:
