@@ -6,8 +6,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support import ACTLAB
 
-# Tests run side by side, and PyTorch's threads would spin while they wait for a core.
-os.environ["MKL_NUM_THREADS"] = "1"
+# Tests run side by side, and the threads of PyTorch and BLAS would spin while they wait for a core.
+os.environ["MKL_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
