@@ -108,9 +108,11 @@ def test_a_sweep_says_where_it_is_healthy():
     assert lead(result)[0].startswith("relu is healthy at 1 of 3 points, where gain is 1.414.")
 
 
-def test_many_edits_are_folded_and_all_named():
-    edits = [Edit(f"layers.{index}.weight", "resize", index + 1, "Too large.") for index in (0, 1, 2, 3, 7)]
-    assert edit_summary(edits, verbose=False) == ["layers.{0-3,7}.weight: rescaled. Too large."]
+def test_many_edits_are_all_named_and_verbose_adds_their_numbers():
+    edits = [Edit(f"layers.{index}.weight", "resize", index + 1, "Too large.") for index in (0, 1, 2, 7)]
+    assert edit_summary(edits, verbose=False) == [
+        "layers.0.weight, layers.1.weight, layers.2.weight and layers.7.weight: rescaled. Too large."
+    ]
     assert "layers.7.weight: rescaled to a root mean square of 8" in edit_summary(edits, verbose=True)[0]
 
 

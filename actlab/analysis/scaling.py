@@ -69,12 +69,13 @@ def scaling_findings(argument: str, seeds: Sequence[Changes], adds_layers: bool)
     base, layers = next(iter(pooled(seeds).items()))
     findings, names = [], list(layers)
     for name, power in wrong_powers(seeds).items():
-        subject = "The change that these layers make to the output" if adds_layers else "This layer's own change"
-        evidence = f"{subject} {'grows' if power > 0 else 'falls'} as {argument} ** {power:.2f}."
+        moved = "these layers change the model's output" if adds_layers else "this layer changes its own output"
+        amount = "more" if power > 0 else "less"
+        evidence = f"In a step, {moved} {amount} the greater the {argument}: as {argument} ** {power:.2f}."
         advice = f"Multiply its learning rate by {factor(argument, base, power)}."
         if adds_layers and power < 0:
             advice = f"The deeper models may be losing their signal. Run a trial at the largest {argument} by itself."
         elif name == names[-1] and len(names) > 1 and power > 0 and not adds_layers:
-            advice += " If it is the read-out, under Adam the same factor on its output does as well."
+            advice += " For a last layer under Adam, you can multiply its output by that instead."
         findings.append(Finding("wrong_scaling", names.index(name), name, FAULT, evidence, advice))
     return findings
