@@ -51,7 +51,8 @@ def test_json_and_an_unstable_gain_is_never_the_answer(cli):
         cli("tune", "gelu", "--depth", 100, "--width", 64, "--bias-std", 0.3, "--json", "--no-plots").stdout
     )
     assert found["healthy"] and found["critical"]["stable"] is False and found["stack"]["activation"] != "gelu"
-    assert found["critical"]["gain"] == pytest.approx(1.45047041) and "no stable" in found["explanation"][0]
+    assert found["critical"]["gain"] == pytest.approx(1.45047041)
+    assert "no stable" in found["stacks"][0]["notes"][-1]
 
 
 def test_where_nothing_works_it_says_why(cli):

@@ -28,11 +28,12 @@ _ARCHITECTURE = ("depth", "width", "norm", "residual", "dropout", "block", "bran
 def _critical_sentence(point: Critical | None, bias_std: float) -> str:
     plain = "the plain activation" + (f", with a bias_std of {bias_std:g}," if bias_std else "")
     if point is None:
-        return f"No size of weights lets {plain} keep both the variance and the gradient steady."
-    weights = f"Weights of {point.gain:.5g} times lecun_normal"
-    if not point.stable:
-        return f"{weights} would let {plain} keep the gradient steady, but its variance would drift away."
-    return f"{weights} let {plain} keep the variance and the gradient steady (its critical point)."
+        claim = f"no size of weights lets {plain} keep both the variance and the gradient steady"
+    else:
+        claim = f"weights of {point.gain:.5g} times lecun_normal let {plain} keep the gradient steady"
+        claim += " (its critical point)" if point.stable else ", but it has no stable variance there"
+        claim += ". At this width and depth, they may still fail"
+    return f"In theory, at infinite width, {claim}."
 
 
 def tuning_config(stacks: list[Any], keys: Mapping[str, Any]) -> Config:
@@ -84,7 +85,7 @@ def run_tuning(config: Config, resources: Resources) -> TuningResult:
     point, rates = None, learning_rates(after.depth, answer.stretch)
     if before.is_uniform:
         point = critical_point(before.activation, before.last.bias_std)
-        explanation.insert(0, _critical_sentence(point, before.last.bias_std))
+        results[0] = replace(results[0], notes=(*results[0].notes, _critical_sentence(point, before.last.bias_std)))
     if healthy:
         explanation.append(
             f"Start from a learning rate of {rates['adam']:g} with Adam, or {rates['sgd']:g} with SGD and momentum."

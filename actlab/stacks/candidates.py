@@ -34,18 +34,20 @@ def rounded(value: float, digits: int = 7) -> float:
     return float(f"{value:.{digits}g}")
 
 
-def _rescaled(activation: Activation, rescaling: Rescaling) -> dict[str, Any]:
-    """Return an entry's fields for a * f(b * x + c) + d."""
+def _rescaled(activation: Activation, rescaling: Rescaling) -> tuple[str, dict[str, Any]]:
+    """Return a * f(b * x + c) + d as text, and as an entry's fields."""
     a, b, c, d = map(rounded, (rescaling.a, rescaling.b, rescaling.c, rescaling.d))
+    inner, outer = (f" {'-' if value < 0 else '+'} {abs(value)}" if value else "" for value in (c, d))
     if activation.source is None:
 
         def rescaled(x: Any) -> Any:
             return a * activation.value(b * x + c) + d
 
-        return {"activation": rescaled, "derivative": lambda x: a * b * activation.slope(b * x + c)}
-    inner, outer = (f" {'-' if value < 0 else '+'} {abs(value)}" if value else "" for value in (c, d))
+        fields = {"activation": rescaled, "derivative": lambda x: a * b * activation.slope(b * x + c)}
+        return f"{a} * f({b} * x{inner}){outer}", fields
     body = substitute(activation.source, f"{b} * x{inner}")
-    return {"activation": f"{a} * {body if activation.builtin else f'({body})'}{outer}"}
+    formula = f"{a} * {body if activation.builtin else f'({body})'}{outer}"
+    return formula, {"activation": formula}
 
 
 def orthogonal(entry: Entry, gain: float, bias_std: float = 0.0) -> Candidate:
@@ -58,14 +60,14 @@ def _proposed(entry: Entry, stack: Stack, proposal: Proposal) -> Candidate:
     weights = orthogonal(entry, rounded(proposal.gain * proposal.stretch), proposal.bias_std)
     if proposal.rescaling:
         b = proposal.rescaling.b / (proposal.stretch if stack.last.norm == "none" else 1)  # a norm undoes it by itself
-        entry = replace(weights.entry, **_rescaled(stack.activation, replace(proposal.rescaling, b=b)))
-        change = f"{weights.change}, and the activation rescaled to be as nonlinear as this depth allows"
-        return Candidate(entry, change, proposal.stretch)
-    if proposal.leak:
-        name = "prelu" if stack.activation.learned else "leaky_relu"
-        entry = replace(weights.entry, activation=f"{name}(alpha={proposal.leak})", derivative=None)
-        return Candidate(entry, f"{weights.change}, and a leaky slope of {proposal.leak}")
-    return weights
+        formula, fields = _rescaled(stack.activation, replace(proposal.rescaling, b=b))
+    elif proposal.leak:
+        formula = f"{'prelu' if stack.activation.learned else 'leaky_relu'}(alpha={proposal.leak})"
+        fields = {"activation": formula, "derivative": None}
+    else:
+        return weights
+    change = f"{formula} in place of the activation, and {weights.change}"
+    return Candidate(replace(weights.entry, **fields), change, proposal.stretch)
 
 
 def _with_branch_scales(weights: Candidate, scales: list[float]) -> Iterator[Candidate]:

@@ -31,6 +31,7 @@ class Answer:
     healthy: bool
     explanation: list[str]
     stretch: float = 1.0
+    change: str = ""  # as in a Candidate
 
 
 def explain_failure(stack: Stack, findings: Sequence[Finding]) -> str:
@@ -98,7 +99,7 @@ def search(builder: Builder, entry: Entry, workers: int) -> Answer:
     if best.faults:
         return Answer(found.entry, False, [explain_failure(stack, best.findings)])
     said.append(f"Use {found.change}." if found.change else "The weights need no change.")
-    return Answer(found.entry, True, said, found.stretch)
+    return Answer(found.entry, True, said, found.stretch, found.change)
 
 
 def resolve(builder: Builder, entry: Entry, workers: int) -> tuple[Entry, list[str]]:
@@ -112,6 +113,8 @@ def resolve(builder: Builder, entry: Entry, workers: int) -> tuple[Entry, list[s
     ]
     if not answer.healthy:
         remarks += answer.explanation
+    elif not builder.config.of_points:  # each point of a sweep has its own answer
+        remarks.append(f"tuning chose {answer.change or 'the default weights'}.")
     if isinstance(given.gain, str) or isinstance(found.gain, str):
         return answer.entry.with_keys(gain=f"({given.gain}) * ({found.gain})"), remarks
     return answer.entry.with_keys(gain=given.gain * found.gain), remarks
