@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from importlib import import_module
 from types import ModuleType
 
+_MOST_CHOICES = 40
+
 
 class ActlabError(ValueError):
     """Input that actlab can't use, or a place it can't write. The message names the cause."""
@@ -25,15 +27,18 @@ def quote(value: object) -> str:
     return text if len(text) <= 70 else text[:67] + "..."
 
 
-def unknown(kind: str, name: object, choices: Iterable[str]) -> ActlabError:
-    """The error for a name that isn't among `choices`, with the nearest one that is."""
+def unknown(kind: str, name: object, choices: Iterable[str], otherwise: str = "") -> ActlabError:
+    """The error for a name that isn't among `choices`, with the nearest one that is, or else a hint or a list."""
     from difflib import get_close_matches
 
     names = list(choices)
     if nearest := get_close_matches(str(name).lower()[:200], names, n=1, cutoff=0.55):
         hint = f" Did you mean {nearest[0]!r}?"
+    elif otherwise:
+        hint = f" {otherwise}"
     else:
-        hint = f" Choose from: {', '.join(names[:40])}." if names else ""
+        more = f", and {len(names) - _MOST_CHOICES:,} more" if len(names) > _MOST_CHOICES else ""
+        hint = f" Choose from: {', '.join(names[:_MOST_CHOICES])}{more}." if names else ""
     return ActlabError(f"unknown {kind} {quote(name)}.{hint}")
 
 

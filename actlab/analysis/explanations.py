@@ -40,8 +40,12 @@ def explanations() -> tuple[Explanation, ...]:
 
 
 def explain(kind: str) -> list[Explanation]:
-    """Return a kind's explanation for each setting that it arises in. The report's 'Dead units' is a kind too."""
+    """Return a kind's explanation for each setting that it arises in, or those of every kind that has this in its name.
+
+    The report's 'Dead units' is a kind too.
+    """
     name = "_".join(kind.lower().replace("-", " ").split())
-    if found := [each for each in explanations() if each.kind == name]:
+    partly = [each for each in explanations() if name and name in each.kind]
+    if found := [each for each in partly if each.kind == name] or partly:
         return found
-    raise unknown("finding", kind, dict.fromkeys(each.kind for each in explanations()))
+    raise unknown("finding", kind, dict.fromkeys(each.kind for each in explanations()), "`actlab explain` lists them.")

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import sys
 
 BAD_INPUT, INTERRUPTED = 2, 130
@@ -20,6 +21,11 @@ def _spell_out(arguments: list[str]) -> list[str]:
     return spelt
 
 
+def _as_typed(message: str) -> str:
+    """Count stacks as the command line has them. A file's errors open with its name, and keep its key."""
+    return re.sub(r"^activations\[(\d+)\]", lambda found: f"stack {int(found[1]) + 1}", message)
+
+
 def main() -> None:
     # actlab runs its own workers, so BLAS needn't start threads of its own.
     if sys.argv[1:2] != ["monitor"]:  # a watched script gets the environment as it was
@@ -36,7 +42,7 @@ def main() -> None:
         try:
             make_app(sys.argv[1:])(args=_spell_out(sys.argv[1:]), prog_name="actlab")
         except (ActlabError, MemoryError, OSError) as error:
-            cause = _NO_MEMORY if isinstance(error, MemoryError) else str(error)
+            cause = _NO_MEMORY if isinstance(error, MemoryError) else _as_typed(str(error))
             print("error:", "".join(letter if letter.isprintable() else "?" for letter in cause), file=sys.stderr)
             sys.exit(BAD_INPUT)
     except KeyboardInterrupt:

@@ -13,7 +13,7 @@ from actlab.network.activations import Activation
 from actlab.network.blocks import parse_block
 from actlab.network.callables import from_callable
 from actlab.network.formulas import parse_activation
-from actlab.network.initializers import asks_for_tuning
+from actlab.network.initializers import asks_for_tuning, is_initializer
 from actlab.network.settings import Settings
 from actlab.network.stack import Inputs, Stack
 
@@ -27,6 +27,8 @@ _IN_A_BLOCK = {"norm": "layer_norm(h)", "dropout": "dropout(h, 0.1)", "residual"
 def build_activation(entry: Entry, keys: StackKeys) -> Activation:
     if not isinstance(entry.activation, str):
         return from_callable(entry.activation, entry.derivative)
+    if entry.activation.isidentifier() and is_initializer(name := entry.activation):
+        raise ActlabError(f"{name} is an initialiser. Join it to an activation with a colon, as in relu:{name}.")
     activation = parse_activation(entry.activation, keys.params)
     for name in set(keys.params or ()) & set(activation.arguments):
         if activation.builtin and not re.search(rf"\b{name}\b", entry.activation):

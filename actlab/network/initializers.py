@@ -117,6 +117,10 @@ def names_in_arguments(text: str) -> frozenset[str]:
     return frozenset().union(*(syntax.names_in(tree) for key, tree in _read(text)[1].items() if key not in _CHOICES))
 
 
+def is_initializer(name: str) -> bool:
+    return syntax.squash(name) in _SQUASHED
+
+
 def asks_for_tuning(text: str) -> bool:
     return _read(text)[0] is _NAMES["tuned"]
 
