@@ -49,9 +49,9 @@ class StackResult:
 
     @np.errstate(invalid="ignore")
     def signal_share(self) -> Array:
-        """log10 of signal_var / var at each layer."""
+        """log10 of signal_var / var at each layer. The two are estimated differently, so it is capped at the whole."""
         share = self.layers["signal_var"].log10() - self.layers["var"].log10()
-        return np.where(np.isfinite(share), share, np.nan)
+        return np.where(np.isfinite(share), np.minimum(share, 0), np.nan)
 
     def has(self, column: str) -> bool:
         return not self.layers[column].is_empty().all()

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from matplotlib.axis import Axis
 from matplotlib.colors import SymLogNorm
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -103,6 +104,13 @@ def _edges(centres: Array, settings: dict[str, Any]) -> Array:
     return np.exp(edges) if "scale" in settings else edges
 
 
+def _tick_within(axis: Axis, low: float, high: float) -> None:
+    """Drop the ticks past the swept values, which the cells overhang."""
+    slack = 1e-9 * (high - low)
+    inside = [tick for tick in axis.get_majorticklocs() if low - slack <= tick <= high + slack]
+    axis.set_ticks(inside if len(inside) > 1 else [low, high])
+
+
 def phase_diagram(record: SweepRecord, label: str) -> Figure:
     (across, columns), (up, lines) = record.axes.items()
     rows = [row for row in record.rows if row["stack"] == label]
@@ -144,4 +152,7 @@ def phase_diagram(record: SweepRecord, label: str) -> Figure:
         _configure(each, "x", across, x_settings)
         _configure(each, "y", up if each is axes[0] else "", y_settings)
         each.set(title=_TITLES[name].replace(", ", ",\n"), xlim=edges[0][[0, -1]], ylim=edges[1][[0, -1]])
+        for axis, values, settings in ((each.xaxis, x, x_settings), (each.yaxis, y, y_settings)):
+            if not settings:
+                _tick_within(axis, values.min(), values.max())
     return figure

@@ -22,7 +22,8 @@ from actlab.scaled import Array
 _TITLE = "Do the input and the gradient get through?"
 _REACH = 12  # decades from where the curves set out: one that goes further would flatten the others
 _BACKWARD = ("grad_var", "sensitivity")  # these set out from the last layer
-_SUDDEN, _DEEP = 0.05, 100  # trouble within this share of so many layers would be drawn as a vertical line
+# In a stack this deep, trouble within this share of the layers, or within the first few, would be a vertical line.
+_DEEP, _SUDDEN, _FIRST_FEW = 40, 0.05, 6
 
 
 def _with_verdict(label: str, stack: StackResult) -> str:
@@ -38,8 +39,8 @@ def _layers_to_magnify(record: Record, column: str) -> int:
     depth = max(stack.depth for stack in record.stacks)
     starts = (each.layer for stack in record.stacks for each in findings_in(stack, column))
     distances = (depth - 1 - layer if column in _BACKWARD else layer for layer in starts)
-    sudden = [distance for distance in distances if distance < _SUDDEN * depth and depth >= _DEEP]
-    return 10 * (max(sudden) // 5 + 1) if sudden else 0
+    sudden = [distance for distance in distances if distance < max(_SUDDEN * depth, _FIRST_FEW) and depth >= _DEEP]
+    return 5 * (max(sudden) // 3 + 1) if sudden else 0
 
 
 def _limit_reach(axes: Axes, column: str, curves: list[Array]) -> None:
@@ -57,10 +58,10 @@ def _limit_reach(axes: Axes, column: str, curves: list[Array]) -> None:
     low, high = axes.get_ylim()
     below = [(index, curve.min()) for index, curve in known.items() if curve.min() < low]
     above = [(index, curve.max()) for index, curve in known.items() if curve.max() > high]
-    across = 0.35 if column in _BACKWARD else 0.65  # away from where the curves set out
+    across, side = (0.03, "left") if column in _BACKWARD else (0.98, "right")  # away from where the curves set out
     for arrow, edge, step, beyond in (("↓", 0.02, 0.065, below), ("↑", 0.93, -0.065, above)):
         for place, (index, log) in enumerate(beyond):
-            style: dict[str, Any] = {"color": sentences.colour(index), "fontsize": "small", "ha": "center"}
+            style: dict[str, Any] = {"color": sentences.colour(index), "fontsize": "x-small", "ha": side}
             style["bbox"] = {"color": axes.get_facecolor(), "pad": 0.5}
             axes.text(across, edge + step * place, f"{arrow} {power_label(log)}", transform=axes.transAxes, **style)
 
