@@ -57,7 +57,9 @@ def test_seeds_that_are_born_dead():
     # 1 in 4. Otherwise it is dead if their one sum is: 1 in 2. That makes 3/8.
     (stack,) = actlab.compare("relu:he", width=[2, 1], input_features=1, batch=128, seeds=4000).stacks
     (finding,) = stack.findings
-    assert finding.kind == "failing_seeds" and re.search(r"dead_units in [\d,]+ \(3[6-9][.\d]*%\)", finding.evidence)
+    assert finding.kind == "failing_seeds"
+    dead = re.search(r"of 4,000 .* ([\d,]+) with dead_units", finding.evidence)[1]
+    assert 0.36 <= int(dead.replace(",", "")) / 4000 < 0.4
     assert stack.failing_seeds == pytest.approx(3 / 8, abs=0.025)
 
 

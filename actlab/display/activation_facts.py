@@ -138,6 +138,10 @@ def show_catalogue(screen: Screen, catalogue: Mapping[str, Sequence[About]]) -> 
                 screen.paragraph(("; ".join(more), "dim"), indent=20)
         screen.line()
     screen.paragraph(
+        "Var W is a weight's variance. fan_in is a layer's number of inputs, fan_out its number of outputs, "
+        "fan_avg their mean and fan_max the larger."
+    )
+    screen.paragraph(
         "A stack is ACTIVATION or ACTIVATION:INIT, as in relu:he, 'leaky_relu(alpha=0.2)' or any formula in x. "
         "--block takes a block's name, or a formula in h."
     )

@@ -1,18 +1,19 @@
 """What `--verbose` and the report add to a verdict: how the stack is built, and what is left at its far end."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from actlab.analysis.rules.sizes import VANISHING_SIGNAL
 from actlab.decimals import format_number, format_share
 from actlab.records.measurement import site_text
 from actlab.records.stacks import StackResult
 from actlab.wording import listing, plural
 
 _ENGINES = {
-    "dense": "Every weight was drawn (engine: dense).",
-    "implicit": "Only the weights' effect on the batch was drawn, which is faster and as exact (engine: implicit).",
+    "dense": "Every weight was drawn",
+    "implicit": "Only the weights' effect on the batch was drawn, which is faster and as exact",
 }
 
 
@@ -38,16 +39,29 @@ def recipe(stack: StackResult) -> str:
         said.append(f"The weights are {about['init']}{sized}.")
     if settings := [f"{key} = {value}" for key, value in about.get("blocks", {}).items()]:
         said.append(f"It also has {listing(settings)}.")
-    return " ".join([*said, *filter(None, [_ENGINES.get(stack.engine)])])
+    return " ".join(said)
+
+
+def engines(stacks: Sequence[StackResult]) -> list[str]:
+    """Return a sentence for each engine that was used."""
+    said = []
+    for engine, how in _ENGINES.items():
+        if labels := [stack.label for stack in stacks if stack.engine == engine]:
+            which = "" if len(labels) == len(stacks) else f", for {listing(labels, 3)}"
+            said.append(f"{how} (engine: {engine}{which}).")
+    return said
 
 
 def _far_end(stack: StackResult) -> Iterator[str]:
     layers = stack.layers
     if math.isfinite(share := stack.signal_share()[-1]):
         variance = format_number(layers["var"].number(-1))
-        yield f"The last variance is {variance}, and {format_share(share)} of that depends on the input."
+        if share > math.log10(0.5) and any(each.kind == VANISHING_SIGNAL.kind for each in stack.findings):
+            yield f"The last variance is tiny, {variance}, though {format_share(share)} of it depends on the input."
+        else:
+            yield f"The last variance is {variance}, and {format_share(share)} of that depends on the input."
     if (rank := layers["rank"].number(-1)) is not None:
-        yield f"The batch's outputs spread over {format_number(rank)} directions (their rank)."
+        yield f"The batch's outputs differ in {format_number(rank)} independent directions (their rank)."
     if (sensitivity := layers["sensitivity"].number(0)) is not None:
         yield f"The sensitivity to a small change in the input is {format_number(sensitivity)}; a linear network has 1."
     if "block" in stack.description and (cosine := layers["token_corr"].number(-1)) is not None:

@@ -6,8 +6,8 @@ from actlab.analysis.explanations import SETTINGS, Explanation
 from actlab.display.console import Screen
 
 _KEY = (
-    "A fault means that the network won't learn as it stands. A warning means that it will start slowly, learn less, "
-    "or leave a part unused."
+    "A fault means that the network won't learn as it stands, with SGD; Adam can make up for small signals and "
+    "gradients. A warning means that it will start slowly, learn less, or leave a part unused."
 )
 
 

@@ -11,8 +11,9 @@ _BARS = 8
 _ROOM_FOR_RANK = 45  # columns for each stack
 _KEY = (
     "The mean, the variance and the small histogram are of a layer's outputs. grad is short for the gradient, and "
-    "var for variance. Any rank is the number of directions that the batch spreads over."
+    "var for variance."
 )
+_RANK_KEY = " The rank is the number of independent directions in which the outputs differ."
 
 
 def _value(stack: StackResult, column: str, layer: int) -> str:
@@ -24,9 +25,14 @@ def _shape(screen: Screen, stack: StackResult, layer: int, style: str) -> Cell:
     return (screen.histogram(histogram.counts, _BARS), style) if histogram else ""
 
 
+def _shows_rank(screen: Screen, record: Record) -> bool:
+    has_room = screen.width >= _ROOM_FOR_RANK * min(2, len(record.stacks))
+    return len(record.stacks) > leads.FEW_STACKS or (has_room and any(stack.has("rank") for stack in record.stacks))
+
+
 def _panel(screen: Screen, record: Record, index: int) -> list[list[Cell]]:
     stack, names = record.stacks[index], {"mean": "mean", "var": "variance", "grad_var": "grad var"}
-    if screen.width >= _ROOM_FOR_RANK * min(2, len(record.stacks)):
+    if _shows_rank(screen, record):
         names["rank"] = "rank"
     columns = [column for column in names if column in ("mean", "var") or stack.has(column)]
     rows: list[list[Cell]] = [[*(names[column] for column in columns), "outputs"]]
@@ -67,4 +73,4 @@ def _overview(screen: Screen, record: Record) -> None:
 
 def show_layers(screen: Screen, record: Record) -> None:
     (_layer_tables if len(record.stacks) <= leads.FEW_STACKS else _overview)(screen, record)
-    screen.paragraph((_KEY, "dim"))
+    screen.paragraph((_KEY + _RANK_KEY * _shows_rank(screen, record), "dim"))

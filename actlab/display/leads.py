@@ -7,7 +7,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from actlab.analysis.rules import BY_KIND
-from actlab.analysis.rules.rule import GRADIENT, INPUT
+from actlab.analysis.rules.inputs import COLLAPSED_RANK
+from actlab.analysis.rules.rule import BLOW_UP, GRADIENT, INPUT, SCRAMBLE, WEAKEN
+from actlab.analysis.verdict import SAFE_DEPTH
 from actlab.config.entries import show_value
 from actlab.decimals import format_log, format_number
 from actlab.records.experiments import SweepRecord
@@ -20,6 +22,7 @@ _MOST_NAMED = 8
 _MOST_CAUSES = 2
 # In decades. A steady drift is worth a word if it is this fast at each layer, or has gone this far.
 _FAST_DRIFT, _FAR_DRIFT = math.log10(1.7), 1
+_SINGULAR = {BLOW_UP: "blows up", SCRAMBLE: "scrambles"}
 _STEADY = 0.25  # how far the later half's rate may be from the whole stack's, as a share
 
 
@@ -33,11 +36,15 @@ class _Drift(NamedTuple):
     change: str  # such as 'the variance shrinks'
     log_factor: float
 
+    @property
+    def sentence(self) -> str:
+        factor = _factor(abs(self.log_factor))
+        return f"{self.change.capitalize()} {factor} times at each layer. At this depth, that does no harm yet."
 
-def _drift(stack: StackResult) -> _Drift | None:
-    """Return the drift of a stack that is healthy only because it is shallow. A change of width isn't one."""
-    is_uniform = not stack.is_model and isinstance(stack.description["width"], int)
-    if not stack.healthy or stack.findings or stack.depth < 3 or not is_uniform:
+
+def drift_of(stack: StackResult) -> _Drift | None:
+    """Return the drift of a network that is healthy only because it is shallow. A change of width isn't one."""
+    if not stack.healthy or stack.findings or stack.depth < 3 or not isinstance(stack.description["width"], int):
         return None
     steps, middle = stack.depth - 1, (stack.depth - 1) // 2
     for subject, column, direction in (("the variance", "var", 1), ("the gradient's variance", "grad_var", -1)):
@@ -57,8 +64,8 @@ class _Outcome(NamedTuple):
     """Stacks with the same outcome share a sentence. What is neither passed nor lost wasn't measured."""
 
     passed: tuple[str, ...]
-    lost: tuple[str, ...]
-    weakened: bool  # whether a warning is about what passes
+    weak: tuple[str, ...]  # those that pass with a warning that they fade
+    lost: tuple[tuple[str, str], ...]  # each with the harm that it comes to
     healthy: bool | None
     is_warned: bool
     causes: tuple[str, ...]
@@ -69,36 +76,50 @@ def _outcome(stack: StackResult, most_causes: int) -> _Outcome:
     kinds = [each.kind for each in stack.findings]
     faults = [each.kind for each in stack.findings if each.severity == FAULT]
     faults.sort(key=lambda kind: not BY_KIND[kind].blocks)  # those that explain what is lost come first
-    blocked = {each for kind in faults for each in BY_KIND[kind].blocks}
+    harms = {each: BY_KIND[kind].harm for kind in reversed(faults) for each in BY_KIND[kind].blocks}
+    fading = {each for kind in kinds if BY_KIND[kind].harm == WEAKEN for each in BY_KIND[kind].blocks}
     ends = {INPUT: stack.layers["signal_var"].number(-1), GRADIENT: stack.layers["grad_var"].number(0)}
+    passed = tuple(name for name, end in ends.items() if name not in harms and (stack.healthy or end))
     return _Outcome(
-        passed=tuple(name for name, end in ends.items() if name not in blocked and (stack.healthy or end)),
-        lost=tuple(name for name in ends if name in blocked),
-        weakened=bool(stack.healthy) and any(BY_KIND[kind].blocks for kind in kinds),
+        passed=passed,
+        weak=tuple(name for name in passed if name in fading),
+        lost=tuple((name, harms[name]) for name in ends if name in harms),
         healthy=stack.healthy,
         is_warned=bool(kinds) and not faults,
         causes=tuple(map(gist, (faults or kinds)[:most_causes])),
-        drift=drift.change if (drift := _drift(stack)) else None,
+        drift=drift.change if (drift := drift_of(stack)) else None,
     )
 
 
 def _passage(outcome: _Outcome, is_one: bool) -> str | None:
+    if not outcome.passed:
+        return None
+    said = f"{'passes' if is_one else 'pass'} {listing(outcome.passed)} through"
+    if outcome.weak == outcome.passed:
+        return f"{said}, but only weakly"
+    return said + "".join(f", but {each} only weakly" for each in outcome.weak)
+
+
+def _losses(outcome: _Outcome, is_one: bool) -> Iterator[str]:
     passes, does = ("passes", "does") if is_one else ("pass", "do")
-    if outcome.passed:
-        return f"{passes} {listing(outcome.passed)} through" + "".join(f", but not {each}" for each in outcome.lost)
-    if len(outcome.lost) == 2:
-        return f"{passes} neither {INPUT} nor {GRADIENT} through"
-    return f"{does} not pass {outcome.lost[0]} through" if outcome.lost else None
+    for harm, group in itertools.groupby(outcome.lost, lambda each: each[1]):
+        names = [name for name, _ in group]
+        if harm != WEAKEN:
+            yield f"{_SINGULAR[harm] if is_one else harm} {listing(names)}"
+        elif len(names) == 2:
+            yield f"{passes} neither {INPUT} nor {GRADIENT} through"
+        else:
+            yield f"{does} not pass {names[0]}{'' if outcome.passed else ' through'}"
 
 
 def _sentence(labels: Sequence[str], outcome: _Outcome) -> str:
     be, has = ("is", "has") if len(labels) == 1 else ("are", "have")
     if outcome.lost:
-        joint, judgement = "", None
+        joint, judgement = "but", " and ".join(_losses(outcome, len(labels) == 1))
     elif outcome.healthy is False:
         joint, judgement = "but", f"{be} not healthy"
-    elif outcome.weakened:
-        joint, judgement = "but", "only just"
+    elif outcome.weak:
+        joint, judgement = "", ""
     elif outcome.is_warned:
         joint, judgement = "but", f"{has} warnings"
     elif outcome.healthy is None:
@@ -107,7 +128,7 @@ def _sentence(labels: Sequence[str], outcome: _Outcome) -> str:
         joint, judgement = "but", f"{outcome.drift} at every layer, so a deeper stack may not"
     else:
         joint, judgement = "and", f"{be} healthy"
-    said = f", {joint} ".join(filter(None, [_passage(outcome, len(labels) == 1), judgement]))
+    said = f", {'and' if outcome.weak else joint} ".join(filter(None, [_passage(outcome, len(labels) == 1), judgement]))
     causes = f": {', and '.join(outcome.causes)}" if outcome.causes else ""
     return f"{listing(labels, _MOST_NAMED)} {said}{causes}."
 
@@ -134,23 +155,47 @@ def sweep_leads(record: SweepRecord) -> Iterator[str]:
         if len(record.axes) == 1 and faults and 0 < len(healthy) <= _MOST_NAMED:
             (key,) = record.axes
             said += f", where {key} is {' or '.join(show_value(row[key]) for row in healthy)}"
-        commonest = (f" At {plural(count, 'point')}, {gist(kind)}." for kind, count in faults.most_common(_MOST_CAUSES))
-        yield f"{said}.{''.join(commonest)}"
+        if warned := sum(bool(row["finding"]) for row in healthy):
+            said += f" ({warned:,} with warnings)"
+        others = [(gist(kind), count) for kind, count in faults.most_common()]
+        if len(others) > _MOST_CAUSES + 1:
+            others[_MOST_CAUSES:] = [("there are other faults", sum(count for _, count in others[_MOST_CAUSES:]))]
+        others.append(("there is no verdict", len(rows) - len(healthy) - faults.total()))
+        yield f"{said}." + "".join(f" At {plural(count, 'point')}, {what}." for what, count in others if count)
 
 
 def why(stack: StackResult) -> str | None:
-    """Split a plain stack's gradient finding into the weights' part and the activation's."""
-    weights = stack.description.get("weight_factor")
+    """Return the cause of a plain stack's worst findings, if they are about its gradient or its rank."""
+    if not (stack.findings and stack.description.get("weight_factor")) or stack.depth < 2:
+        return None
+    return _why_of_gradient(stack) or _why_of_rank(stack)
+
+
+def _why_of_rank(stack: StackResult) -> str | None:
+    about = stack.description
+    is_deep = stack.depth > SAFE_DEPTH * about["width"]
+    if stack.findings[0].kind != COLLAPSED_RANK.kind or not is_deep or "orthogonal" in about["init"]:
+        return None
+    return (
+        "Each random matrix stretches some directions more than others, and that adds up in a stack "
+        "that is this deep for its width."
+    )
+
+
+def _why_of_gradient(stack: StackResult) -> str | None:
+    """Split the gradient's factor into the weights' part and the activation's."""
+    weights = stack.description["weight_factor"]
     found = [each for each in stack.findings if BY_KIND[each.kind].blocks == (GRADIENT,)]
-    if not weights or stack.depth < 2 or not any(each.severity == stack.findings[0].severity for each in found):
+    if not any(each.severity == stack.findings[0].severity for each in found):
         return None
     first, last = stack.layers["grad_var"].log10()[[0, -1]].tolist()
     if not math.isfinite(layer := (first - last) / 2 / (stack.depth - 1)):
         return None
     of_weights = math.log10(weights)
     return (
-        f"Each layer multiplies the gradient, and any small change in the input, by about {_factor(layer)}. "
-        f"The weights give a factor of {weights:.3g}, and the activation's slope {_factor(layer - of_weights)}."
+        f"Each layer multiplies the size of the gradient, and of any small change in the input, by about "
+        f"{_factor(layer)}: {weights:.3g} from the weights, times the activation's typical slope of "
+        f"{_factor(layer - of_weights)}. So it multiplies their variance by {_factor(2 * layer)}."
     )
 
 
@@ -173,9 +218,8 @@ def _both_ends(stack: StackResult) -> str:
 def grounds(stack: StackResult) -> list[str]:
     """Return what a verdict with no fault rests on, and what it leaves out: a drift, and seeds that fail."""
     said = [] if stack.findings or stack.depth < 2 else [_both_ends(stack)]
-    if drift := _drift(stack):
-        factor = _factor(abs(drift.log_factor))
-        said.append(f"{drift.change.capitalize()} {factor} times at each layer. At this depth, that does no harm yet.")
+    if drift := drift_of(stack):
+        said.append(drift.sentence)
     if (failing := failing_seeds(stack)) and not any(each.kind == "failing_seeds" for each in stack.findings):
         cause = "".join(f": {gist(kind)} ({kind})" for kind in list(stack.seed_faults)[:1])
         said.append(f"This is the median over random draws of the weights. Taken alone, {failing}{cause}.")

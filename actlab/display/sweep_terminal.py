@@ -55,7 +55,8 @@ def _table(screen: Screen, rows: Sequence[Row], axes: Mapping[str, list], verbos
     table: list[list[Cell]] = [[*axes, *(_HEADINGS if verbose else ()), "verdict", "first finding"]]
     for row in rows[::stride]:
         point = [shorten(show_value(row[key]), 16) for key in axes]
-        word = "warnings" if row["healthy"] and row["finding"] else VERDICTS[row["healthy"]]
+        warned = "warnings" if verbose else "healthy, with warnings"  # the numbers leave no room for more
+        word = warned if row["healthy"] and row["finding"] else VERDICTS[row["healthy"]]
         verdict = (word, VERDICT_STYLES[row["healthy"]])
         table.append([*point, *(_numbers(row) if verbose else ()), verdict, row["finding"] or ""])
     screen.table(table, ">" * (len(table[0]) - 2) + "<<")

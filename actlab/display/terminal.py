@@ -30,6 +30,13 @@ _MOST_TOLD = 2
 _SEVERITY_STYLES = {FAULT: "red", WARNING: "yellow"}
 
 
+def _paragraphs(screen: Screen, texts: Sequence[str]) -> None:
+    if texts:
+        screen.line()
+    for text in texts:
+        screen.paragraph(text, hang=2)
+
+
 def _next_step(screen: Screen, finding: Finding) -> None:
     if finding.has_command:
         screen.line("  Try: ", (finding.next, "cyan"))
@@ -82,6 +89,7 @@ def _stacks(screen: Screen, record: Record, verbose: bool) -> None:
         for index, stack in enumerate(record.stacks):
             is_answered = isinstance(record, TuningRecord) and not index  # the tuned stack is its next step
             _in_full(screen, stack, index, verbose, with_next=not is_answered)
+        _paragraphs(screen, details.engines(record.stacks) if verbose else ())
     elif record.findings:
         screen.line()
         _by_cause(screen, record.stacks)
@@ -135,10 +143,8 @@ def show_result(screen: Screen, record: Record, verbose: bool = False) -> None:
     if isinstance(record, TrialRecord):
         screen.line(sentences.summary(record))
         return
-    screen.paragraph((record.name, "bold"), f": {sentences.setting(record)}", hang=2)
-    screen.line()
-    for sentence in sentences.lead(record):
-        screen.paragraph(sentence, hang=2)
+    screen.paragraph((record.name, "bold"), ": ", "\n".join(sentences.heading(record)), hang=2)
+    _paragraphs(screen, sentences.lead(record))
     if isinstance(record, RepairRecord):
         _repair(screen, record, verbose)
         _proof(screen, record)
@@ -149,13 +155,12 @@ def show_result(screen: Screen, record: Record, verbose: bool = False) -> None:
         show_trunk(screen, record)
     elif verbose:
         show_layers(screen, record)
-    _stacks(screen, record, verbose)
     if isinstance(record, TrainingRecord):
         _training(screen, record)
-    if conclusions := sentences.conclusions(record):
-        screen.line()
-    for sentence in conclusions:
-        screen.paragraph(sentence)
+        _paragraphs(screen, sentences.conclusions(record))
+    _stacks(screen, record, verbose)
+    if isinstance(record, TuningRecord):
+        _paragraphs(screen, sentences.conclusions(record))
     if isinstance(record, TuningRecord) and record.healthy:
         _tuned_entry(screen, record.tuning["stack"])
     if record.notes or record.unmet:

@@ -187,13 +187,11 @@ class Monitor:
 
     def on_news(self, watch: Watch) -> None:
         before, watch.log.findings = watch.log.findings, judge_run(watch.log)
-        now = watch.log.findings
+        now, label = watch.log.findings, watch.log.label
         new = in_order_of_cause([each for kind, each in now.items() if before.get(kind) != each])
-        lines = [f"actlab: in {watch.log.label}", *sentences.lines_of(new)] if new else []
+        lines = [f"actlab: while training `{label}`:", *sentences.lines_of(new, [label])] if new else []
         for kind in before.keys() - now.keys():
-            lines.append(
-                f"actlab: in {watch.log.label}, {kind} is taken back at step {watch.log.step:,}: the run learns."
-            )
+            lines.append(f"actlab: for `{label}`, {kind} is taken back at step {watch.log.step:,}: the run learns.")
         self._tell("\n".join(lines) or None)
         if self._stops and any(each.severity == FAULT for each in new):
             self._note(f"The run was stopped at step {watch.log.step:,}, at its first fault.")

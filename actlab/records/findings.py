@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from actlab.scaled import Array
 
-FAULT = "fault"  # the network won't learn as it stands
+FAULT = "fault"  # the network won't learn as it stands, with SGD
 WARNING = "warning"  # it will start slowly, learn less, or leave a part unused
 
 

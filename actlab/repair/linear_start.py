@@ -21,7 +21,7 @@ from actlab.traces.functions import Role
 from actlab.traces.graph import Node, before_moves
 from actlab.traces.trunk import is_attention, main_parent
 
-_REASON = "So that the trunk, which has no skips, starts almost linear."
+_REASON = "So that the network, which has no skip connections, starts almost linear."
 _STRAY = 0.7  # over the square root of the depth: how far an activation may stray from its line
 _SIZES = (1, 0.7, 0.5, 0.35, 0.25, 0.18, 0.12, 0.08, 0.05, 0.03)
 _GATE_GAIN = 0.02

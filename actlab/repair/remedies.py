@@ -107,7 +107,7 @@ def shrink_head(plan: Plan, facts: ModelFacts) -> None:
         factor = min(factor, _EXCESS_LOSS / max(head.first_loss - math.log(head.classes), _EXCESS_LOSS * factor))
     layer, reason = layer_at(plan.run, node), "The outputs were too large."
     if layer.weight is None:
-        plan.give_up(f"The head's weights, {head.weight}, are frozen or kept.")
+        plan.give_up(f"The last layer's weights, {head.weight}, are frozen or kept.")
     elif head.is_mostly_bias and layer.bias:
         plan.fill(layer.bias, 0, reason)
     elif factor < 1:

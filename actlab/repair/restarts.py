@@ -48,7 +48,7 @@ def shrink_branches(plan: Plan, measured: bool = True) -> None:
         joins = [trunk.joins[node] for node in in_order(trunk.joins)]
         joins = [join for join in joins if is_fresh(plan.run, join)]
         share = _BRANCH_SHARE / math.sqrt(len(joins) or 1)
-        reason = "It ends a residual branch, which should start small beside the stream."
+        reason = "It ends a residual branch, which should start small beside what the skip connection carries."
         for join in joins:
             # A norm fixes the branch's size, however much the stream shrinks once earlier branches do.
             trunk_size = _size(plan.run, join.skip)

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from actlab.analysis.rules.rule import AT_THE_INPUT, INPUT, NEVER, Limit, Relaxed, Rule, Symptom, last_known
+from actlab.analysis.rules.rule import AT_THE_INPUT, INPUT, NEVER, SCRAMBLE, Limit, Relaxed, Rule, Symptom, last_known
 from actlab.decimals import format_log, format_share
 from actlab.records.findings import FAULT
 from actlab.records.measurement import Columns, Measurement, Profile
@@ -77,7 +77,9 @@ def _merged_evidence(profile: Profile, layer: int) -> str:
     share, site = _signal_share(profile)[0], profile.layout.place
     known = np.flatnonzero(~np.isnan(share))
     if np.isfinite(last := share[known[-1]]):
-        return f"At {site(int(known[-1]))}, only {format_share(last)} of the variance still depends on the input."
+        part = f"only {format_share(last)}" if last > -4 else "under 0.01%"
+        place = site(int(known[-1]))
+        return f"At {place}, every input gives much the same output: {part} of its variance depends on the input."
     gone = int(np.max(np.flatnonzero(np.isfinite(share)), initial=-1)) + 1
     return f"The inputs merge, and from {site(gone)} every input gives the same output."
 
@@ -119,11 +121,11 @@ def spread_kept(profile: Profile) -> Array:
 
 def _rank_evidence(profile: Profile, layer: int) -> str:
     last = int(np.flatnonzero(~np.isnan(spread_kept(profile)[0]))[-1])
-    rank, allowed = profile.columns["rank"].floats()[0, last], 1 / (1 - _allowed_spread(profile)[0, last])
-    shape = "lie almost on a line" if rank < 1.6 else "have lost much of their variety"
+    before, after = profile.entering["rank"].floats()[0, 0], profile.columns["rank"].floats()[0, last]
+    digits = 0 if before >= 4 else 1  # small ranks could round to the same number
     return (
-        f"At {profile.layout.place(last)} the batch's outputs {shape}. They spread over {rank:.1f} directions "
-        f"(their rank), and could have kept {allowed:.1f}."
+        f"The inputs differ in about {before:.{digits}f} independent directions, and the outputs at "
+        f"{profile.layout.place(last)} in about {after:.{digits}f}."
     )
 
 
@@ -139,7 +141,7 @@ def _chaos_evidence(profile: Profile, layer: int) -> str:
     sensitivity = last_known(_sensitivity(profile)[:, ::-1])[0]  # a ratio of variances, and so the square of sizes
     return (
         f"A small change in the input moves the output {format_log(sensitivity / 2, 2)} times as far as in a linear "
-        f"network. The square of that, {format_log(sensitivity)}, is the sensitivity."
+        "network whose output varies as much overall."
     )
 
 
@@ -176,8 +178,9 @@ COLLAPSED_RANK = Rule(
 CHAOTIC = Rule(
     "chaotic",
     "Make each layer more nearly linear: smaller weights before the activation, or skips whose branches start small.",
-    gist="nearby inputs get unrelated outputs",
+    gist="the output is very sensitive to small changes in the input",
     blocks=(INPUT,),
+    harm=SCRAMBLE,
     at_start=(_CHAOS, _CHAOS_AT_LOW_RANK),
     moot_after=(COLLAPSED_INPUTS,),
     column="sensitivity",

@@ -13,6 +13,7 @@ from actlab.scaled import Array
 
 NEVER = math.nan  # a threshold that no reading passes
 INPUT, GRADIENT = "the input", "the gradient"  # what a network must pass through
+WEAKEN, BLOW_UP, SCRAMBLE = "weaken", "blow up", "scramble"  # what it may do to them instead
 
 
 @dataclass(frozen=True)
@@ -43,12 +44,18 @@ class Rule:
     advice: str
     gist: str = field(kw_only=True)  # what goes wrong, as a clause that a summary can use
     blocks: tuple[str, ...] = field(default=(), kw_only=True)  # what its fault keeps from getting through
+    harm: str = field(default=WEAKEN, kw_only=True)  # what becomes of that
     at_start: tuple[Test, ...] = ()
     always: tuple[Test, ...] = ()
     remedy: Remedy | None = Remedy.TRUNK  # what `fix` does about it in a model; None if no initial values help
     moot_after: tuple["Rule", ...] = ()  # those whose fault leaves nothing for this rule to measure
     column: str | None = None  # the statistic along the depth that shows it
     explains_others: bool = False  # whether, even as a warning, it is the cause of whatever else is found
+
+    @property
+    def runs_backward(self) -> bool:
+        """Whether its trouble builds up toward the input, and so lies in a finding's layer and all before it."""
+        return any(isinstance(test, Limit) and test.scan.direction < 0 for test in self.at_start)
 
     def tests(self, measurement: Measurement) -> Iterator[tuple[Test, Measurement]]:
         """Yield each test with what it judges."""

@@ -9,10 +9,10 @@ import numpy as np
 from actlab.analysis.rules.inputs import COLLAPSED_INPUTS
 from actlab.analysis.rules.models import ModelTest
 from actlab.analysis.rules.rule import Limit, Rule, Symptom
-from actlab.decimals import format_share
 from actlab.records.findings import FAULT, WARNING
 from actlab.records.measurement import Measurement
 from actlab.scaled import Array
+from actlab.wording import listing
 
 _WARNING_SHARE, _FAULT_SHARE = 0.25, 0.5
 
@@ -42,11 +42,8 @@ class SeedFaults:
         failing = self.kinds != ""
         if (share := failing.mean()) <= _WARNING_SHARE:
             return None
-        causes = list(self.counts().items())[:3]
-        listed = ", ".join(
-            f"{kind} in {count:,} ({format_share(np.log10(count / len(failing)))})" for kind, count in causes
-        )
-        evidence = f"The median is fine, but of {len(failing):,} random draws of the weights, there is {listed}."
+        causes = listing([f"{count:,} with {kind}" for kind, count in self.counts().items()])
+        evidence = f"{failing.sum():,} of {len(failing):,} random draws of the weights would fail alone: {causes}."
         return Symptom(int(np.median(self.layers[failing])), FAULT if share > _FAULT_SHARE else WARNING, evidence)
 
 

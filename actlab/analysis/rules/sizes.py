@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from actlab.analysis.rules.rule import ANYWHERE, AT_THE_INPUT, GRADIENT, INPUT, NEVER, Limit, Relaxed, Rule
+from actlab.analysis.rules.rule import ANYWHERE, AT_THE_INPUT, BLOW_UP, GRADIENT, INPUT, NEVER, Limit, Relaxed, Rule
 from actlab.decimals import format_number
 from actlab.records.measurement import Profile
 from actlab.records.repairs import Remedy
@@ -91,8 +91,9 @@ VANISHING_SIGNAL = Rule(
 EXPLODING_SIGNAL = Rule(
     "exploding_signal",
     "Draw smaller weights, scale down each residual branch, or add norms.",
-    gist="the outputs blow up",
+    gist="the outputs grow far too large",
     blocks=(INPUT,),
+    harm=BLOW_UP,
     at_start=(_GROWTH, _JUMP),
     column="var",
 )
@@ -107,8 +108,9 @@ VANISHING_GRADIENTS = Rule(
 EXPLODING_GRADIENTS = Rule(
     "exploding_gradients",
     "Draw smaller weights, or add skips whose branches start small.",
-    gist="the gradient blows up on its way back",
+    gist="the gradient explodes on its way back",
     blocks=(GRADIENT,),
+    harm=BLOW_UP,
     at_start=(_SWELLING,),
     column="grad_var",
 )
