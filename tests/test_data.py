@@ -1,3 +1,5 @@
+import re
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -36,6 +38,7 @@ VARIANTS = {
     "decimal commas": text(separator=";").replace(".", ","),
     "quoted decimal commas": text([[f'"{cell}"'.replace(".", ",") for cell in row] for row in ROWS]),
     "spaces and decimal commas": text(separator=" ").replace(".", ","),
+    "tabs after commas": text(separator=",\t"),
     "aligned": "".join("".join(f"{cell:>8}" for cell in row) + "\n" for row in [HEADER, *ROWS]),
     "bom and crlf": "\ufeff" + text().replace("\n", "\r\n"),
     "old mac": text().replace("\n", "\r"),
@@ -108,7 +111,7 @@ def test_a_column_that_is_mostly_missing_is_left_out_in_place_of_its_rows(here):
     [
         ("", "empty"),
         (text([]), "no rows of numbers"),
-        (text([*ROWS, ["1", "2", "3", "a", "5"]]), "row 14 has 5 cells"),
+        (text([*ROWS, ["1", "2", "3", "a", "5"]]), "row 14: .*more than 4 cells.*`skip_rows`"),
         (text([["1", "", "3", "a"], ["", "2", "3", "b"]]), "every row has a missing cell"),
         (text([['"1,234"', "1", "2", row[3]] for row in ROWS]), "decimals or thousands"),
         (text([*ROWS, ["1,5", "2", "3", "a"]], separator=";"), "one decimal mark"),
@@ -493,8 +496,10 @@ def test_a_stray_quote_names_its_row(here, column, quoted):
 
 
 def test_lines_that_a_quoted_cell_takes_in_are_counted(here):
-    data = read(here, 'size,note\n1.5,ok\n2.5,"large\n3.5\n')
-    assert "takes in the lines below: 3 (1 in all)" in data.notes[1]
+    content = 'size,note\n1.5,ok\n2.5,"large\n3.5'
+    assert "takes in the lines below: 3 (1 in all)" in read(here, content + '"\n').notes[1]
+    with pytest.raises(actlab.ActlabError, match=r"row 3: .*quote.*`skip_rows`"):
+        read(here, content + "\n")
 
 
 def test_the_names_tell_the_separator_from_a_decimal_comma(here):
@@ -558,36 +563,59 @@ def test_the_spaces_in_dates_are_no_separator(here):
 
 
 @pytest.mark.parametrize(
-    "last_row",
+    ("odd_row", "said"),
     [
-        "0.5,7,b",
-        "0.5,,b",
-        "0.5,1.200,b",
-        "oops,7,b",
-        "x,count,label",
-        '0.5,7,"b',
-        "",
-        "0.5,7,b,9",
-        "0.5,7,NA",
-        "0.5,1.000,b",
-        "1e200,7,b",
+        ("0.5,7,b", "Read {after} rows"),
+        ("0.5,,b", "missing cells in 'count': {line} "),
+        ("0.5,1.200,b", "row {line}, column 2.*thousands"),
+        ("oops,7,b", "row {line}, column 1.*expected a number"),
+        ("x,count,label", "repeat the header are skipped: {line} "),
+        ('0.5,7,"b', "row {line}: a quote is left open"),
+        ("", "Read {before} rows"),
+        ("0.5,7,b,9", "row {line}: .*more than 3 cells"),
+        ("0.5,7,NA", "missing cells in 'label': {line} "),
+        ("0.5,1.000,b", "row {line}, column 2.*thousands"),
+        ("1e200,7,b", "row {line}, column 1.*within 1e100"),
     ],
 )
-def test_a_long_file_is_read_as_a_short_one_is(tmp_path, monkeypatch, last_row):
+@pytest.mark.parametrize("length", [50, 2500])
+def test_a_long_file_is_read_as_a_short_one_is(here, length, odd_row, said):
     generator = np.random.default_rng(0)
-    rows = [f"{generator.normal():.5f},{generator.integers(9)}, {'ab'[row % 2]}" for row in range(2500)]
-    (path := tmp_path / "long.csv").write_text("\n".join(["x,count,label", *rows, last_row, *rows[:5]]) + "\n")
+    rows = [f"{generator.normal():.5f},{generator.integers(9)}, {'ab'[row % 2]}" for row in range(length)]
+    try:
+        outcome = " ".join(load(here, "\n".join(["x,count,label", *rows, odd_row, *rows[:5], ""]), None).notes)
+    except actlab.ActlabError as error:
+        outcome = str(error)
+    assert re.search(said.format(line=length + 2, before=f"{length + 5:,}", after=f"{length + 6:,}"), outcome)
 
-    def outcome():
-        try:
-            data = load_dataset(str(path), None, True)
-        except actlab.ActlabError as error:
-            return str(error)
-        return data.checksum, data.notes
 
-    at_once = outcome()
-    monkeypatch.setattr("actlab.data.csv_files._HEAD_LINES", 10**6)
-    assert at_once == outcome()
+def test_rows_keep_their_lines_below_a_cell_of_several(here):
+    content = rents('rooms,"monthly\nrent",label').replace(",b", ',"b\nc"') + "2,,a\n"
+    data = read(here, content)
+    assert_rents(data)
+    assert data.classes == ("a", "b c") and "'monthly\\nrent': 12 (1 in all)" in data.notes[-1]
+
+
+def test_a_separator_that_the_sniffer_mistakes_is_asked_for(here):
+    content = rents("note,rooms,rent,label", "Garden|Lift,{0},{1},{2}") + "Garden|Lift,2\n"
+    with pytest.raises(actlab.ActlabError, match="`separator`"):
+        read(here, content)
+    assert_rents(read(here, content, separator="comma"))
+
+
+@pytest.mark.parametrize("separator", ";\t")
+def test_a_comma_in_every_name_is_no_separator(here, separator):
+    assert_rents(read(here, rents("who;rooms;rent;label", "Smith, J;{0};{1};{2}").replace(";", separator)))
+
+
+def test_a_stray_quote_in_a_title_hides_no_rows(here):
+    with pytest.raises(actlab.ActlabError, match=r"row 1: .*quote"):
+        read(here, '"Flats\n' + rents().replace("990,a", '990,"a"'))
+
+
+def test_pandas_loads_only_for_a_csv_file():
+    code = "import sys; from actlab.data.datasets import load_dataset as load; load('spirals', None, True); "
+    subprocess.run([sys.executable, "-c", code + "assert 'pandas' not in sys.modules"], check=True)
 
 
 @pytest.mark.parametrize("gap", ["NA", "", "-"])

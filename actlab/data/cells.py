@@ -4,13 +4,9 @@ import math
 import re
 import unicodedata
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import lru_cache
 
-import numpy as np
-
 from actlab.errors import quote
-from actlab.scaled import Array
 from actlab.wording import listing
 
 CORRECT_IT = "Correct it, or leave out its row with `skip_rows`."
@@ -31,16 +27,6 @@ def to_number(cell: str, decimal_mark: str) -> float:
     return float(re.sub(rf"[^-+\deE{decimal_mark}]", "", text).replace(",", "."))
 
 
-def to_numbers(cells: Array, decimal_mark: str) -> Array:
-    """Return the number of each cell in a column. NumPy converts a column of plain numbers at once."""
-    text = "\0".join(cells)
-    if not any(sign in text for sign in "_.," if sign != decimal_mark):
-        with suppress(ValueError):
-            return np.array(text.replace(",", ".").split("\0"), float)
-    numbers = {cell: to_number(cell, decimal_mark) for cell in set(cells)}
-    return np.array([numbers[cell] for cell in cells])
-
-
 @lru_cache(2**12)
 def is_number(cell: str) -> bool:
     """Return whether the cell is a number under either decimal mark."""
@@ -58,7 +44,7 @@ def counted(rows: Sequence[int]) -> str:
 
 def shown(cell: str) -> str:
     """Return the cell in quotes, with a replacement character for each byte that wasn't UTF-8."""
-    return quote(re.sub(r"[\udc80-\udcff]", "\ufffd", cell))
+    return quote(re.sub(r"\\x[89a-f][0-9a-f]", "\ufffd", cell))
 
 
 def plain(text: str) -> str:

@@ -1,27 +1,24 @@
-"""A table of text to features and labels. What could be read two ways is refused, with the key that settles it."""
+"""A table to features and labels. What could be read two ways is refused, with the key that settles it."""
 
 import re
-from contextlib import suppress
-from functools import partial
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from actlab.data.cells import CORRECT_IT, counted, is_number, listed, shown, to_number, to_numbers
+from actlab.data.cells import CORRECT_IT, counted, is_number, listed, shown, to_number
 from actlab.data.columns import Columns, ReadingKeys
 from actlab.data.marks import DECIMAL_MARKS
-from actlab.data.tables import SAMPLE_ROWS, read_lines, read_table
+from actlab.data.tables import SAMPLE_ROWS, Table, read_table
 from actlab.errors import ActlabError
 from actlab.network.initializers import LARGEST
 from actlab.scaled import Array
 
 _MISSING = {"", "nan", "na", "n/a", "null", "#n/a", "?"}
 _GAPS = _MISSING | {"-", "."}  # in place of a number; as labels these are classes
-_WHOLE_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.000(?!\d)")
 _GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")  # its mark may part decimals or thousands
 _SUMMARY = re.compile(r"(?i)(grand )?(totals?|sum|summe|gesamt|mean|average)\W*")
-_HEAD_LINES = 400
 _MOST_TYPOS = 0.1  # with a greater share of text, a column is one of codes, such as ticket numbers
 _LEAST_ROWS = 5  # from which a row that sums the others, or lies far from them, is unlikely to be chance
 
@@ -30,62 +27,90 @@ def _cell_error(columns: Columns, line: int, column: int, cause: str) -> ActlabE
     return ActlabError(f"row {line}, column {column + 1} ({columns.names[column]}): {cause}")
 
 
-def _decimal_mark(cells: Array, lines: Array, columns: Columns, separator: str) -> str:
-    """Return the mark of the first number that reads only one way, or else the point. Refuse possible thousands."""
-    marked = (cell for cell in cells[:, columns.features].flat if ("." in cell or "," in cell) and is_number(cell))
+def _decimal_mark(cells: Iterable[str]) -> str | None:
+    """Return the mark of the first number that reads only one way, if there is one."""
+    marked = (cell for cell in cells if ("." in cell or "," in cell) and is_number(cell))
     clear = next((cell for cell in marked if not _GROUPED.fullmatch(cell)), None)
-    mark = "," if clear and np.isnan(to_number(clear, ".")) else "."
-    for column in columns.features:
-        found = cells[:, column]
-        if not all(_GROUPED.fullmatch(cell) for cell in found if mark in cell and is_number(cell)):
+    return clear and ("," if np.isnan(to_number(clear, ".")) else ".")
+
+
+def _refuse_thousands(texts: pd.DataFrame, columns: Columns, mark: str | None, separator: str) -> None:
+    """Refuse a number such as 1.200 beside 850, or where nothing shows the decimal mark."""
+    assumed = []
+    for column in texts.columns.intersection(columns.features):
+        cells = texts[column].drop_duplicates()
+        grouped = cells[cells.str.fullmatch(_GROUPED)]
+        if grouped.empty or _decimal_mark(cells):
             continue
-        bare = any(cell.lstrip("-").isdigit() for cell in set(found) - {"0"})
-        for row, cell in enumerate(found):
-            doubtful = (bare and mark in cell) or (not clear and ("," in cell or separator not in ", "))
-            if doubtful and _GROUPED.fullmatch(cell):
+        bare = cells.str.fullmatch(r"-?0*[1-9]\d*").any()
+        for line, cell in grouped.items():
+            if (bare and (mark or ".") in cell) or (not mark and ("," in cell or separator not in ", ")):
                 cause = f"the mark in {shown(cell)} could part decimals or thousands. Set `decimal` to say which."
-                raise _cell_error(columns, lines[row], column, cause)
-    if assumed := [columns.names[each] for each in columns.features if all(map(_GROUPED.fullmatch, cells[:, each]))]:
-        columns.notes.append(f"In {listed(assumed)}, {mark!r} is taken to mark decimals. If not, set `decimal`.")
-    return mark
+                raise _cell_error(columns, line, column, cause)
+        if len(grouped) == len(cells):
+            assumed.append(columns.names[column])
+    if assumed:
+        columns.notes.append(f"In {listed(assumed)}, {mark or '.'!r} is taken to mark decimals. If not, set `decimal`.")
 
 
-def _numbers(cells: Array, lines: Array, columns: Columns, mark: str) -> Array:
-    """Return the cells' numbers, with NaN for a missing one. Columns of text, or mostly missing, are left out."""
-    table = np.zeros(cells.shape, order="F")
-    texts = {}
-    for column in columns.features:
-        table[:, column] = to_numbers(cells[:, column], mark)
-        unread = np.flatnonzero(~np.isfinite(table[:, column]))
-        texts[column] = [row for row in unread if len(columns.names) == 1 or cells[row, column].lower() not in _GAPS]
-    numbers = np.isfinite(table).sum(axis=0)
-    words = [column for column, rows in texts.items() if not all(map(is_number, cells[rows, column]))]
-    typos = np.where(numbers > 0, np.maximum(2, _MOST_TYPOS * numbers), 0)
-    columns.leave_out("it is text", [column for column in words if len(texts[column]) > typos[column]])
-    if columns.features and not (columns.reading.columns or numbers[columns.features].any()):
+def _settle_text(texts: pd.DataFrame, numbers: Array, columns: Columns) -> None:
+    """Leave out the features that are text or mostly missing, and refuse any text in the others."""
+    unread = {column: texts[column][np.isnan(numbers[:, column])] for column in texts if column in columns.features}
+    if len(columns.names) > 1:
+        unread = {column: cells[~cells.str.lower().isin(_GAPS)] for column, cells in unread.items()}
+    counts = np.isfinite(numbers).sum(axis=0)
+    typos = np.where(counts > 0, np.maximum(2, _MOST_TYPOS * counts), 0)
+    words = [
+        column for column, cells in unread.items() if len(cells) > typos[column] and not all(map(is_number, cells))
+    ]
+    columns.leave_out("it is text", words)
+    if columns.features and not (columns.reading.columns or counts[columns.features].any()):
         names = listed([columns.names[column] for column in columns.features])
         raise ActlabError(f"features must be numbers, and there are none in {names}. Code each category as a number.")
-    sparse = [column for column, rows in texts.items() if numbers[column] + len(rows) < len(cells) / 2]
+    sparse = [column for column in columns.features if counts[column] + len(unread.get(column, ())) < len(numbers) / 2]
     columns.leave_out("it is mostly missing", sparse)
-    for column in columns.features:
-        if rows := texts[column]:
-            cell = cells[rows[0], column]
+    for column, cells in unread.items():
+        if column in columns.features and len(cells):
+            line, cell = next(cells.items())
             advice = "A file has one decimal mark, which `decimal` names." if is_number(cell) else CORRECT_IT
-            if lines[rows[0]] == 1:
+            if line == 1:
                 advice += " If the row names the columns, set `header` to true."
-            cause = f"expected a number, found {shown(cell)} ({len(rows):,} in the column). {advice}"
-            raise _cell_error(columns, lines[rows[0]], column, f"{cause} `ignore` leaves out the column.")
-    return table
+            cause = f"expected a number, found {shown(cell)} ({len(cells):,} in the column). {advice}"
+            raise _cell_error(columns, line, column, f"{cause} `ignore` leaves out the column.")
 
 
-def _refuse_totals(table: Array, features: list[int], texts: dict[int, list[str]], lines: Array) -> None:
+def _numbers(table: Table, head: Array, columns: Columns, words: list[int]) -> tuple[Array, pd.DataFrame]:
+    """Return the features' numbers with NaN for a gap, and the text of each column that its type doesn't settle."""
+    decimal = columns.reading.decimal
+    mark = DECIMAL_MARKS[decimal] if decimal else _decimal_mark(head[:, columns.features].flat)
+    numeric = set(columns.features).difference(words)
+    gaps = [*_GAPS, "NA", "NaN"] if table.width > 1 else []
+    typed, texts = table.split(set(range(table.width)) - numeric, mark or ".", gaps)
+    kinds = [dtype.kind for dtype in typed.dtypes]
+    settled = {each for each in numeric if kinds[each] == "i" or (kinds[each] == "f" and _decimal_mark(head[:, each]))}
+    if settled != numeric:  # only the text shows what a cell is that pandas read as no number, or as 1.2
+        _, texts = table.split(set(range(table.width)) - settled, mark or ".", gaps)
+    if not decimal:
+        _refuse_thousands(texts, columns, mark, table.separator)
+    numbers = np.zeros(typed.shape, order="F")
+    for column in columns.features:
+        if kinds[column] in "if":
+            numbers[:, column] = typed[column]
+        else:
+            numbers[:, column] = texts[column].map({cell: to_number(cell, mark or ".") for cell in set(texts[column])})
+    return numbers, texts
+
+
+def _refuse_totals(features: Array, texts: pd.DataFrame) -> None:
     """Refuse a row that is called a total in a column of text, or that sums the rest."""
-    totals = [cells.index(cell) for cells in texts.values() for cell in set(cells) if cell.lower()[:8] == "subtotal"]
-    called = any(_SUMMARY.fullmatch(cells[-1]) and cells.count(cells[-1]) == 1 for cells in texts.values())
-    sums = table[:-1].sum(axis=0, where=~np.isnan(table[:-1]))
-    summed = np.allclose(sums[features], table[-1, features], rtol=1e-3, atol=0)
-    if totals or called or (summed and np.count_nonzero(table[:-1, features].any(axis=1)) >= _LEAST_ROWS):
-        line = lines[min(totals) if totals else -1]
+    totals = []
+    for _, column in texts.items():
+        firsts = column.drop_duplicates()
+        totals += [line for line, cell in firsts.items() if cell[:8].lower() == "subtotal"]
+        totals += [line for line in firsts.index[-1:] if line == column.index[-1] and _SUMMARY.fullmatch(firsts[line])]
+    summed = np.allclose(np.nansum(features[:-1], axis=0), features[-1], rtol=1e-3, atol=0)
+    if totals or (summed and np.count_nonzero(features[:-1].any(axis=1)) >= _LEAST_ROWS):
+        line = min(totals, default=texts.index[-1])
         raise ActlabError(f"row {line} sums up the rows above it. Leave it out with `skip_rows: {line}`.")
 
 
@@ -101,73 +126,44 @@ def _refuse_numeric_header(features: Array, cells: Array, line: int) -> None:
         raise ActlabError(f"row {line} is unlike the rest. Set `header` to true if it names the columns, or to false.")
 
 
-def _read_tidy(lines: list[str], separator: str, head: Array, texts: dict[int, list[str]]) -> Array:
-    """Return the table that goes on from `head` in these lines, and add to the `texts`. Else raise ValueError."""
-    keepers: Any = {column: partial(_keep, cells) for column, cells in texts.items()}
-    rest = np.loadtxt(lines, comments=None, delimiter=separator, quotechar='"', converters=keepers, ndmin=2)
-    if rest.shape != (len(lines), head.shape[1]) or not (np.isfinite(head).all() and np.isfinite(rest).all()):
-        raise ValueError("some lines aren't complete rows")
-    whole = [column for column in range(head.shape[1]) if column not in texts and not (head[:, column] % 1).any()]
-    if (rest[:, whole] % 1).any() or (whole and any(map(_WHOLE_THOUSANDS.search, lines))):
-        raise ValueError("whole numbers go on with what may be thousands")
-    return np.concatenate([head, rest])
-
-
-def _keep(cells: list[str], cell: str) -> float:
-    cells.append(cell.strip())
-    return 0.0
-
-
 def read_csv(path: Path, reading: ReadingKeys) -> tuple[Columns, Array, Array | None]:
     """Return a file's columns, and the numbers and the labels of its complete rows."""
-    lines = read_lines(path, reading)
-    if len(lines) > 2 * _HEAD_LINES:
-        with suppress(ValueError):
-            return _read(lines[:_HEAD_LINES], lines[_HEAD_LINES:], reading)
-    return _read(lines, [], reading)
-
-
-def _read(head: list[str], rest: list[str], reading: ReadingKeys) -> tuple[Columns, Array, Array | None]:
-    """The `head` is read cell by cell. NumPy reads the `rest` far faster, but only if it is tidy."""
-    header, rows, separator, notes = read_table(head, reading)
-    lines, cells = np.array(list(rows)), np.array(list(rows.values()), object)
-    words = {column for column, first in enumerate(cells[:SAMPLE_ROWS].T) if not any(map(is_number, first))}
-    columns = Columns(header, cells.shape[1], reading)
+    header, table, notes = read_table(path, reading)
+    head = table.split(range(table.width), rows=SAMPLE_ROWS)[1].to_numpy()
+    columns = Columns(header, table.width, reading)
     columns.notes += notes
-    empty = {column for column in words if not any(cells[:, column])}
-    columns.choose(words, empty)
-    mark = DECIMAL_MARKS[reading.decimal] if reading.decimal else _decimal_mark(cells, lines, columns, separator)
-    offered = set(columns.features)
-    table = _numbers(cells, lines, columns, mark)
-    texts = {column: list(cells[:, column]) for column in range(cells.shape[1]) if column not in columns.features}
-    if rest:
-        table[:, list(texts)] = 0
-        table = _read_tidy(rest, separator, table, texts)
-        left_out = (cell for column in offered - {*columns.features} for cell in set(texts[column]))
-        has_comments = any(line.startswith("#") for line in rest)
-        if mark != "." or has_comments or any(is_number(cell) or cell.lower() in _GAPS for cell in left_out):
-            raise ValueError("only the whole file shows how to read these cells")
-        lines = np.concatenate([lines, len(head) + 1 + np.arange(len(rest))])
-    columns.leave_out_serials(table)
-    if np.nanmax(table, initial=0) > LARGEST or np.nanmin(table, initial=0) < -LARGEST:
-        row, column = np.argwhere(np.abs(table) > LARGEST)[0]
-        raise _cell_error(columns, lines[row], column, f"expected a number within 1e100, found {table[row, column]}")
-    _refuse_totals(table, columns.features, texts, lines)
-    gaps = np.isnan(table) & np.isin(range(table.shape[1]), columns.features)
-    labels = None if columns.label is None else np.array(texts[columns.label], object)
+    words = [column for column, cells in enumerate(head.T) if not any(map(is_number, cells))]
+    blank = [column for column in words if not any(head[:, column])]
+    columns.choose(
+        words, [column for column, cells in table.split(blank)[1].items() if not any(cells)] if blank else ()
+    )
+    numbers, texts = _numbers(table, head, columns, words)
+    if quoted := table.rows_of_several_lines:
+        columns.notes.append(f"Rows whose quoted cell takes in the lines below: {counted(quoted)}.")
+    _settle_text(texts, numbers, columns)
+    lines = texts.index.to_numpy()
+    is_feature = np.isin(range(table.width), columns.features)
+    for row, column in np.argwhere(((numbers > LARGEST) | (numbers < -LARGEST)) & is_feature)[:1]:
+        cause = f"expected a number within 1e100, found {numbers[row, column]}. {CORRECT_IT}"
+        raise _cell_error(columns, lines[row], column, cause)
+    columns.leave_out_serials(numbers)
+    _refuse_totals(numbers[:, columns.features], texts)
+    gaps = np.isnan(numbers) & np.isin(range(table.width), columns.features)
+    labels = None if columns.label is None else texts[columns.label].to_numpy()
     if labels is not None:
         missing = _MISSING - {name.lower() for name in reading.keep_labels or ()}
-        gaps[:, columns.label] = is_missing = [label.lower() in missing for label in labels]
-        if marks := sorted(set(labels[is_missing]) - {""}):
-            columns.notes.append(f"The label {shown(marks[0])} is a gap; if it is a class, name it in `keep_labels`.")
+        marks = {label for label in set(labels) if label.lower() in missing}
+        gaps[:, columns.label] = texts[columns.label].isin(marks)
+        for mark in sorted(marks - {""})[:1]:
+            columns.notes.append(f"The label {shown(mark)} is a gap; if it is a class, name it in `keep_labels`.")
     complete: Array = np.logical_not(gaps.any(axis=1))
-    sample = np.ix_(np.flatnonzero(complete[: len(cells)])[:SAMPLE_ROWS], np.array(columns.features, int))
-    if not header and reading.header is None and complete[0] and len(sample[0]) > 3 and len(columns.features) > 1:
-        _refuse_numeric_header(table[sample], cells[sample], lines[0])
+    sample = np.ix_(np.flatnonzero(complete[: len(head)]), np.array(columns.features, int))
+    if not any(header) and reading.header is None and complete[0] and len(sample[0]) > 3 and len(columns.features) > 1:
+        _refuse_numeric_header(numbers[sample], head[sample], lines[0])
     if complete.all():
-        return columns, table, labels
+        return columns, numbers, labels
     where = listed([columns.names[column] for column in np.flatnonzero(gaps.any(axis=0))])
     if not complete.any():
         raise ActlabError(f"every row has a missing cell, in {where}. Leave columns out with `ignore`.")
     columns.notes.append(f"Rows left out for missing cells in {where}: {counted(lines[~complete].tolist())}.")
-    return columns, table[complete], None if labels is None else labels[complete]
+    return columns, numbers[complete], None if labels is None else labels[complete]

@@ -12,7 +12,6 @@ import numpy as np
 
 from actlab.data.cells import listed, plain, shown, to_number
 from actlab.data.columns import LABEL_NAMES, Columns, ReadingKeys
-from actlab.data.csv_files import read_csv
 from actlab.errors import ActlabError, import_extra, unknown
 from actlab.scaled import Array
 from actlab.wording import plural
@@ -124,7 +123,11 @@ def _read(source: str, reading: ReadingKeys) -> tuple[Columns, Array, Array | No
             raise ActlabError(f"there is no file {source}")
         if path.stat().st_size > MAX_BYTES:
             raise ActlabError("the file is over the limit of 1 GiB")
-        return (_read_numpy if path.suffix.lower().startswith(".np") else read_csv)(path, reading)
+        if path.suffix.lower().startswith(".np"):
+            return _read_numpy(path, reading)
+        from actlab.data.csv_files import read_csv  # pandas is slow to load
+
+        return read_csv(path, reading)
     except OSError as error:
         raise ActlabError(f"can't read the file: {error.strerror}") from None
 
