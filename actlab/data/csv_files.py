@@ -60,10 +60,8 @@ def _settle_text(texts: pd.DataFrame, numbers: Array, columns: Columns) -> None:
         unread = {column: cells[~cells.str.lower().isin(_GAPS)] for column, cells in unread.items()}
     counts = np.isfinite(numbers).sum(axis=0)
     typos = np.where(counts > 0, np.maximum(2, _MOST_TYPOS * counts), 0)
-    words = [
-        column for column, cells in unread.items() if len(cells) > typos[column] and not all(map(is_number, cells))
-    ]
-    columns.leave_out("it is text", words)
+    many = [column for column, cells in unread.items() if len(cells) > typos[column]]
+    columns.leave_out("it is text", [column for column in many if not all(map(is_number, unread[column]))])
     if columns.features and not (columns.reading.columns or counts[columns.features].any()):
         names = listed([columns.names[column] for column in columns.features])
         raise ActlabError(f"features must be numbers, and there are none in {names}. Code each category as a number.")
@@ -104,13 +102,14 @@ def _numbers(table: Table, head: Array, columns: Columns, words: list[int]) -> t
 def _refuse_totals(features: Array, texts: pd.DataFrame) -> None:
     """Refuse a row that is called a total in a column of text, or that sums the rest."""
     totals = []
-    for _, column in texts.items():
-        firsts = column.drop_duplicates()
-        totals += [line for line, cell in firsts.items() if cell[:8].lower() == "subtotal"]
-        totals += [line for line in firsts.index[-1:] if line == column.index[-1] and _SUMMARY.fullmatch(firsts[line])]
+    for column in texts:
+        cells = texts[column].tolist()
+        totals += [cells.index(cell) for cell in set(cells) if cell[:8].lower() == "subtotal"]
+        if _SUMMARY.fullmatch(cells[-1]) and cells.count(cells[-1]) == 1:
+            totals.append(len(cells) - 1)
     summed = np.allclose(np.nansum(features[:-1], axis=0), features[-1], rtol=1e-3, atol=0)
     if totals or (summed and np.count_nonzero(features[:-1].any(axis=1)) >= _LEAST_ROWS):
-        line = min(totals, default=texts.index[-1])
+        line = texts.index[min(totals, default=-1)]
         raise ActlabError(f"row {line} sums up the rows above it. Leave it out with `skip_rows: {line}`.")
 
 
@@ -134,9 +133,8 @@ def read_csv(path: Path, reading: ReadingKeys) -> tuple[Columns, Array, Array | 
     columns.notes += notes
     words = [column for column, cells in enumerate(head.T) if not any(map(is_number, cells))]
     blank = [column for column in words if not any(head[:, column])]
-    columns.choose(
-        words, [column for column, cells in table.split(blank)[1].items() if not any(cells)] if blank else ()
-    )
+    empty = [column for column, cells in table.split(blank)[1].items() if not any(cells)] if blank else []
+    columns.choose(words, empty)
     numbers, texts = _numbers(table, head, columns, words)
     if quoted := table.rows_of_several_lines:
         columns.notes.append(f"Rows whose quoted cell takes in the lines below: {counted(quoted)}.")

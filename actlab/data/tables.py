@@ -102,7 +102,7 @@ def _sniff(head: list[str], reading: ReadingKeys) -> str:
     later = head[len(head) // 2 :]
     if reading.decimal == "comma" and all(map(is_number, later)):
         return ";"  # there is one column
-    whole, late = (_NO_SEPARATOR.sub("0", "\n".join(lines)) for lines in (head, later))
+    whole, late = (_NO_SEPARATOR.sub("x", "\n".join(lines)) for lines in (head, later))
     sniffer = csv.Sniffer()
     sniffer.preferred = list(_MARKS)
     try:
