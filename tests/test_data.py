@@ -613,6 +613,11 @@ def test_a_stray_quote_in_a_title_hides_no_rows(here):
         read(here, '"Flats\n' + rents().replace("990,a", '990,"a"'))
 
 
+def test_notes_under_a_short_table_dont_choose_the_separator(here):
+    content = rents("note;rooms;rent;label", "ok;{0};{1};{2}") + "Let as seen, and furnished\n" * 9
+    assert_rents(read(here, content))
+
+
 def test_pandas_loads_only_for_a_csv_file():
     code = "import sys; from actlab.data.datasets import load_dataset as load; load('spirals', None, True); "
     subprocess.run([sys.executable, "-c", code + "assert 'pandas' not in sys.modules"], check=True)

@@ -97,9 +97,13 @@ def _read_lines(path: Path, reading: ReadingKeys) -> list[str]:
 
 
 def _sniff(head: list[str], reading: ReadingKeys) -> str:
-    """Return the separator of the later lines, since a title may hold any mark. The space is the last resort."""
+    """Return the separator of the later lines with digits, since a title may hold any mark.
+
+    The space is the last resort, since dates and names hold it too.
+    """
     head = [line[:_SAMPLE_CHARACTERS] for line in head]
-    later = head[len(head) // 2 :]
+    numeric = [line for line in head if re.search(r"\d", line)] or head
+    later = numeric[len(numeric) // 2 :]
     if reading.decimal == "comma" and all(map(is_number, later)):
         return ";"  # there is one column
     whole, late = (_NO_SEPARATOR.sub("x", "\n".join(lines)) for lines in (head, later))
@@ -108,7 +112,7 @@ def _sniff(head: list[str], reading: ReadingKeys) -> str:
     try:
         return sniffer.sniff(late, _MARKS).delimiter
     except csv.Error:  # the rows differ in length, or have none of the marks
-        common = [mark for mark in _MARKS if 2 * late.count(mark) > len(later)]
+        common = [mark for mark in _MARKS if 2 * sum(mark in line for line in whole.split("\n")) > len(head)]
         return (common or re.findall(rf"[{_MARKS}](?=[^\W\d])", whole) or [" " if " " in late else ","])[0]
 
 
