@@ -101,9 +101,7 @@ def has_foreign_modes() -> bool:
     return not all(isinstance(each, OperatorMode) for each in modes)
 
 
-def is_running_a_copy() -> bool:
-    """Return whether this thread is inside `seeded`."""
-    return bool(_TURN._is_owned())  # type: ignore[attr-defined]
+is_running_a_copy: Callable[[], bool] = _TURN._is_owned  # type: ignore[attr-defined]  # in `seeded`, in this thread
 
 
 def is_transforming() -> bool:

@@ -81,8 +81,11 @@ class Ledger:
             self.losses, self.is_carried = [], False
 
     def before_backward(self) -> None:
-        self.note_clearing()
-        self._state = self._gradient_state()
+        if (state := self._gradient_state()) is None and not self.losses:  # as after any zero_grad()
+            self.is_carried = False
+        else:
+            self.note_clearing()
+        self._state = state
 
     def after_backward(self, loss: float | Tensor | None) -> bool:
         """Return whether the pass reached these parameters."""

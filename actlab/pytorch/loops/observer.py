@@ -132,29 +132,33 @@ class Observer:
     @never_compiled
     def around_call(self, run: Callable, module: nn.Module, args: tuple, keywords: dict[str, Any]) -> Any:
         if self._caller is not None:
-            is_ours = self._glance and self._caller == threading.get_ident()
-            return (
-                self._glance.within(run, module, args, keywords)
-                if self._glance and is_ours
-                else run(module, *args, **keywords)
-            )
+            if self._glance and self._caller == threading.get_ident():
+                return self._glance.within(run, module, args, keywords)
+            return run(module, *args, **keywords)
         call = ModuleCall(module, args, keywords)
         callee = self._safely(self._begin_call, call) if torch.is_grad_enabled() else None
-        glance = self._glance
-        is_seen = callee and glance and not callee.is_compiled
+        if (glance := self._glance) is None:
+            self.is_deaf = True
+            try:
+                return run(module, *args, **keywords)
+            finally:
+                self.is_deaf = False
+        return self._call_in_a_glance(glance, callee, run, call)
+
+    @never_compiled
+    def _call_in_a_glance(self, glance: Glance, callee: Callee | None, run: Callable, call: ModuleCall) -> Any:
+        """The glance is taken off around a call that it isn't to see, such as a compiled one."""
+        is_seen = callee and not callee.is_compiled
         self._caller, self.is_deaf = (threading.get_ident(), False) if is_seen else (None, True)
-        is_paused = glance and not is_seen and glance.is_on
-        if glance and is_paused:
+        if is_paused := not is_seen and glance.is_on:
             glance.__exit__()
         try:
-            output = (
-                glance.within(run, module, args, keywords) if glance and is_seen else run(module, *args, **keywords)
-            )
+            output = glance.within(run, *call) if is_seen else run(call.module, *call.args, **call.keywords)
         finally:
             self._caller, self.is_deaf = None, False
-            if glance and is_paused:
+            if is_paused:
                 glance.__enter__()
-        if callee and glance:
+        if callee:
             glance.is_open = False  # to the monitor's own calls
             self._safely(self._end_call, callee, call, output)
             glance.is_open = True

@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from functools import partial
+from operator import methodcaller
 from typing import Any, Protocol
 
 from torch import Tensor, nn
@@ -18,6 +19,7 @@ from actlab.pytorch.loops.weights import gradient_norm, local
 from actlab.pytorch.subjects import Arguments, Subject
 from actlab.records.runs import Breakdown, Habit, Look, Step
 
+_RATE_OF = methodcaller("get", "lr")
 _RECENT_CALLS = 4
 _EARLY_PASSES = 200  # in which a model with no optimiser has each pass searched for an input's gradient
 
@@ -202,7 +204,7 @@ class Steps:
             watch.note_habit(Habit.KEEPS_GRADIENTS, keeps)
             watch.note_habit(Habit.DROPS_GRADIENTS, ledger.has_dropped)
             watch.note_habit(Habit.HAS_NO_BACKWARD, not (ledger.losses or self._passes))
-        rates = [group.get("lr") for group in optimiser.param_groups]
+        rates = list(map(_RATE_OF, optimiser.param_groups))
         self._end_step(watch, ledger, None if None in rates else float(max(rates)))
         if len(self._roster.watches) == 1:
             self.forget_calls()

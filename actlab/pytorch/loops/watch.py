@@ -16,7 +16,7 @@ from actlab.pytorch.loops.weights import WeightSamples, gradient_norm
 from actlab.records.runs import BLOCK, Habit, Look, RunLog, Step
 
 _FIRST_LOOKS = frozenset({0, 1, 3})
-_GAPS = ((50, BLOCK), (300, 50), (2000, 100), (math.inf, 200))  # until which step, and how many steps lie between looks
+_GAPS = ((50, BLOCK), (300, 50), (1000, 100), (math.inf, 250))  # until which step, and how many steps lie between looks
 _ALERT = 60  # steps for which it looks at every block, once something has moved
 _NO_RATE = 5e-4  # of the peak: three decays by ten are usual
 
