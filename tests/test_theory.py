@@ -83,7 +83,7 @@ def test_no_theory_where_it_doesnt_apply():
 
 def test_the_output_says_where_finite_width_parts_from_the_theory():
     (stack,) = actlab.compare("relu:he", depth=300, width=64).stacks
-    assert "infinite width" in stack.notes[0] and "depth/width 4.7" in stack.notes[0]
+    assert "infinitely wide" in stack.notes[0] and "depth is 4.7 times the width" in stack.notes[0]
 
 
 @pytest.mark.parametrize("name", ["critical.csv", "critical_gated.csv"])

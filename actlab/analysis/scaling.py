@@ -9,6 +9,7 @@ from actlab.records.findings import FAULT, Finding
 Changes = Mapping[float, Mapping[str, float]]  # by the argument's value, and then by layer
 
 OFF = 0.3  # a power: under muP they are within 0.15 of zero, and a mistake gives 0.5 or 1
+_BORDERS = (OFF, 0.75, 1.25)  # the powers at which the advice changes
 _LEAST_SEEDS, _STANDARD_ERRORS = 3, 3
 
 
@@ -45,7 +46,7 @@ def is_settled(seeds: Sequence[Changes]) -> bool:
     size, error = _found(seeds)
     if len(seeds) < _LEAST_SEEDS:
         return bool((size < OFF / 2).all())
-    return bool((np.abs(size - OFF) > _STANDARD_ERRORS * error).all())
+    return all((np.abs(size - border) > _STANDARD_ERRORS * error).all() for border in _BORDERS)
 
 
 def wrong_powers(seeds: Sequence[Changes]) -> dict[str, float]:

@@ -28,6 +28,8 @@ def loss_by_rate(record: TrialRecord) -> Figure:
         axes.axvspan(*record.rate_range, color=_WORKS, zorder=0, label="rates that work")
         axes.axvline(record.rate, color="#0b5a2a", linestyle="--", label=f"the rate to use, {record.rate:g}")
     plain_log_axis(axes, "x")
+    if 0 < 100 * min(known.values(), default=0) < first:
+        plain_log_axis(axes, "y")
     axes.set_xticks(sorted(last))
     least = min(*last, record.rate or math.inf)
     axes.set(xlabel="learning rate", ylabel="loss", xlim=(least / 2, max(last) * 2))
