@@ -184,6 +184,15 @@ def test_a_dict_from_locals_keeps_its_items():
     assert watched(train).step_counts == {"model": 2}
 
 
+def test_a_new_head_that_no_optimiser_holds_is_a_fault_once_nothing_else_moves():
+    def loop():
+        loops.fit(model := loops.network(), optimiser := loops.adam(model), 40)
+        model.requires_grad_(False)[-1] = nn.Linear(48, 4)
+        loops.fit(model, optimiser, 50)
+
+    assert [(each.kind, each.severity) for each in watched(loop).findings][:1] == [("never_updated", "fault")]
+
+
 def test_a_plateau_is_only_a_warning_while_the_run_may_yet_leave_it():
     def loop():
         optimiser = loops.adam(model := loops.network())

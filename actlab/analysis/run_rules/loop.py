@@ -47,7 +47,7 @@ def _never_updated(log: RunLog) -> RunSymptom | None:
     if not is_stuck.any() or (not log.has_optimiser and (weights.travel > 0).any() and not is_stuck[-1]):
         return None
     names = [each.name for each, stuck in zip(weights.parameters, is_stuck, strict=True) if stuck]
-    rest_learn = log.others_learn or bool((weights.travel > 0).any())
+    rest_learn = log.others_learn or bool((weights.moved > 0).any())
     why = "the optimiser doesn't hold them" if log.has_optimiser else "no optimiser that steps holds them"
     evidence = f"There are gradients for {some_of(names, 'parameter')}, but the values never move: {why}."
     start = log.looks[-1].step - int(weights.age[is_stuck].max())

@@ -21,6 +21,7 @@ from actlab.records.runs import Habit, RunLog, WeightStates
 _HALF_FORMATS = ("bfloat16", "float16")
 _ROUNDED, _ROUNDING_STEPS = 0.5, 10  # the share of a parameter's values that have never changed, after so many steps
 _UNDER_EPSILON, _SLOW = 0.8, 0.01  # shares: of the values, and of a weight's size that it moves in PATIENCE steps
+_SOME_FALL, _SOME_SKILL = 0.1, 0.3  # past these, small gradients are those of a run that has converged
 _SHRUNK, _SHRINKING, _PULL = 0.5, 0.9, 3  # growths, and decay's pull over the gradient's
 _STILL, _STILL_UNSURE = 1e-3, 1e-4  # of a weight's size in PATIENCE steps: with a known constant loss, and without
 _RUNAWAY, _HOPELESS = 3, 100  # times the first loss
@@ -59,7 +60,8 @@ def _epsilon_dominates(log: RunLog) -> RunSymptom | None:
     if not (weights := _latest(log, PATIENCE)) or not (shares := weights.of_matrices(weights.under_epsilon)).size:
         return None
     is_slow = np.median(weights.of_matrices(weights.travel)) * PATIENCE / log.step < _SLOW
-    if np.median(shares) < _UNDER_EPSILON or not is_slow or fall(log) > 0.1 or skill(log) > 0.3:
+    has_learned = fall(log) > _SOME_FALL if math.isnan(skill(log)) else skill(log) > _SOME_SKILL
+    if np.median(shares) < _UNDER_EPSILON or not is_slow or has_learned:
         return None
     size = format_number(float(np.median(weights.of_matrices(weights.gradient))))
     evidence = f"The gradients, of about {size}, are under Adam's epsilon in {np.median(shares):.0%} of the weights, "
