@@ -11,10 +11,11 @@ STEPS = 20  # at each rate
 _ADAMS_START, _SGDS_SHARE = 3e-3, 0.1  # the second is of the rate that would remove the whole loss in one step
 _LEAST_START, _GREATEST_START = 1e-4, 1  # a rate that is far too high runs away, and so costs only a few steps
 _LOWEST, _HIGHEST = -18, 6  # rungs: 1e-9 and 1,000
-_FAR = 0.4  # the skill of a model that fits its batch
-UNDER_WAY = 0.15  # the skill that will do where a probe finds nothing wrong, as a VAE or a large batch fits slowly
+FAR = 0.4  # the skill of a model that fits its batch
+UNDER_WAY = 0.2  # the skill that will do where a probe finds no fault, since a sound model may fit slowly
 _CRAWLS = 0.05  # of the loss: a fall this small is far from the best rate
 _NEARLY = 0.1  # of the greatest fall
+_FITTED = 0.9  # of the first loss: with this much gone, the loss no longer tells good rates from risky ones
 _TOO_LOW = 30  # times under the rate to use
 
 
@@ -66,12 +67,12 @@ def search(
     return [tried[rung] for rung in sorted(tried)]
 
 
-def fits(descent: Descent, enough: float = _FAR) -> bool:
+def fits(descent: Descent, enough: float = FAR) -> bool:
     """Return whether the batch is fitted far better than a constant output fits it, by a descent that ends well."""
     return descent.skill > enough and _fall(descent) > -_CRAWLS
 
 
-def learns(descent: Descent, enough: float = _FAR) -> bool:
+def learns(descent: Descent, enough: float = FAR) -> bool:
     """Return whether the batch is fitted, and not just by memorising its very numbers."""
     return fits(descent, enough) and descent.nearby_skill > enough
 
@@ -87,8 +88,14 @@ def rate_for_longer(descents: Sequence[Descent]) -> float:
 
 
 def rate_to_use(descents: Sequence[Descent]) -> float:
-    """A whole run wants one rung less than the rate that fits one batch soonest."""
-    return rate_at(rung_of(best_of(descents).rate) - 1)
+    """A whole run wants one rung less than the rate that fits one batch soonest.
+
+    But not if the batch is still far from fitted, and the rung above does better than the rung below.
+    """
+    best = best_of(descents)
+    rung, last = rung_of(best.rate), {rung_of(each.rate): each.last for each in descents}
+    has_room = _fall(best) < _FITTED and last.get(rung + 1, math.inf) < last.get(rung - 1, -math.inf)
+    return rate_at(rung if has_room else rung - 1)
 
 
 def working_range(descents: Sequence[Descent]) -> tuple[float, float]:

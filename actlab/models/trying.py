@@ -125,8 +125,7 @@ def _train(trainee: Trainee, request: ModelRequest, budget: _Budget) -> _Outcome
     if math.isfinite(best.last) and not any(map(rates.fits, descents)):
         kept_back = _AFTER_FIX if may_be_fixed else rates.STEPS if own_rate(trainee.optimiser) else 0
         evidence.append(budget.descend(trainee, rates.rate_for_longer(descents), max(_LONGER, budget.left - kept_back)))
-    is_sound = probed.healthy and not may_be_fixed
-    if any(map(rates.learns, evidence)) or (is_sound and rates.learns(evidence[-1], rates.UNDER_WAY)):
+    if any(rates.learns(each, rates.UNDER_WAY if probed.healthy else rates.FAR) for each in evidence):
         findings, shown = [each for each in probed.findings if each.kind in _UNSEEN_BY_A_TRIAL], list(descents)
         if own := own_rate(trainee.optimiser):
             if all(each.rate != own for each in descents):
