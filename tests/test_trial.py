@@ -6,7 +6,9 @@ import math
 import pytest
 
 import actlab
+from actlab.analysis import rates
 from actlab.display.sentences import proof_lines
+from actlab.records.trials import Descent
 
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
@@ -46,6 +48,16 @@ def test_a_model_that_does_not_learn_gets_its_cause_and_is_tried_after_fix():
     result = actlab.trial(classifier, args={"depth": 24}, optimizer="sgd")
     assert (result.learns, result.rate, result.findings[0].kind) == (False, None, "collapsed_inputs")
     assert result.notes == ("After `fix`, it learns.",) and result.step_count <= 200
+
+
+def test_the_search_goes_on_down_past_a_rate_that_is_unstable():
+    def descend(rate, steps):
+        last, skill = {0.03: (0.94, 0.0), 0.01: (7.0, 0.0), 0.003: (0.2, 0.8), 0.001: (0.7, 0.3)}.get(
+            rate, (math.inf, 0)
+        )
+        return Descent(rate, (1.0, *[last] * steps), skill)
+
+    assert rates.best_of(rates.search(descend, rates.rung_of(0.03), 120)).rate == 0.003
 
 
 def test_an_output_that_cannot_reach_its_targets_does_not_learn():

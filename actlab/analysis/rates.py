@@ -49,7 +49,7 @@ def _next_rung(tried: dict[int, Descent]) -> int | None:
     else:
         wanted = [best - 1, best + 1]
     # The least loss may be a constant output's, which a high rate soon reaches. So go down, until a rate is slow.
-    if not fits(descent) and _fall(tried[min(tried)]) > _fall(descent) / 2:
+    if not (fits(descent) or -_CRAWLS < _fall(tried[min(tried)]) <= _fall(descent) / 2):
         wanted += [min(tried) - 1]
     return next((rung for rung in wanted if rung not in tried and _LOWEST <= rung <= _HIGHEST), None)
 
