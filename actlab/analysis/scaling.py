@@ -13,7 +13,7 @@ _BORDERS = (OFF, 0.75, 1.25)  # the powers at which the advice changes
 _LEAST_SEEDS, _STANDARD_ERRORS = 3, 3
 
 
-def _over_seeds(seeds: Sequence[Changes]) -> list[Changes]:
+def _shared_layers(seeds: Sequence[Changes]) -> list[Changes]:
     """Return the seeds with only those layers that changed by a finite amount in every model."""
     models = [layers for changes in seeds for layers in changes.values()]
     shared = [name for name in models[0] if all(0 < each.get(name, 0) < np.inf for each in models)]
@@ -22,7 +22,7 @@ def _over_seeds(seeds: Sequence[Changes]) -> list[Changes]:
 
 def pooled(seeds: Sequence[Changes]) -> Changes:
     """Return each layer's geometric mean over the seeds."""
-    seeds = _over_seeds(seeds)
+    seeds = _shared_layers(seeds)
     return {
         value: {name: float(np.exp(np.mean([np.log(each[value][name]) for each in seeds]))) for name in layers}
         for value, layers in seeds[0].items()
@@ -35,15 +35,15 @@ def powers(changes: Changes) -> dict[str, float]:
     return {name: float(np.polyfit(values, np.log([each[name] for each in changes.values()]), 1)[0]) for name in names}
 
 
-def _found(seeds: Sequence[Changes]) -> tuple[np.ndarray, np.ndarray]:
+def _power_sizes(seeds: Sequence[Changes]) -> tuple[np.ndarray, np.ndarray]:
     """Return the size of each layer's mean power, and its standard error."""
-    found = np.array([list(powers(each).values()) for each in _over_seeds(seeds)])
+    found = np.array([list(powers(each).values()) for each in _shared_layers(seeds)])
     return np.abs(found.mean(0)), found.std(0, ddof=len(seeds) > 1) / len(seeds) ** 0.5
 
 
 def is_settled(seeds: Sequence[Changes]) -> bool:
     """Return whether more seeds would hardly change the answer. A narrow layer's change is noisy."""
-    size, error = _found(seeds)
+    size, error = _power_sizes(seeds)
     if len(seeds) < _LEAST_SEEDS:
         return bool((size < OFF / 2).all())
     return all((np.abs(size - border) > _STANDARD_ERRORS * error).all() for border in _BORDERS)
@@ -51,7 +51,7 @@ def is_settled(seeds: Sequence[Changes]) -> bool:
 
 def wrong_powers(seeds: Sequence[Changes]) -> dict[str, float]:
     """Return the powers that are off by more than their own standard error."""
-    size, error = _found(seeds)
+    size, error = _power_sizes(seeds)
     return {
         name: power
         for (name, power), is_off in zip(powers(pooled(seeds)).items(), size - error > OFF, strict=True)

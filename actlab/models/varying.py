@@ -6,14 +6,12 @@ from typing import NamedTuple
 
 from actlab.analysis import scaling
 from actlab.errors import ActlabError
-from actlab.models.probing import judged_result
+from actlab.models.probing import examine_seeds, judged_result
 from actlab.models.requests import ModelRequest
 from actlab.pytorch.editing import named_parameters
-from actlab.pytorch.examination import examine
 from actlab.pytorch.fitting import Trainee
 from actlab.pytorch.layer_changes import group_changes, layer_changes
 from actlab.pytorch.optimisers import own_rate
-from actlab.pytorch.passes import Setup
 from actlab.records.findings import FAULT, Finding
 from actlab.records.tables import Row
 
@@ -28,14 +26,14 @@ class Variation(NamedTuple):
     notes: Sequence[str] = ()
 
 
-def with_argument(request: ModelRequest, argument: str, value: float) -> ModelRequest:
+def _with_argument(request: ModelRequest, argument: str, value: float) -> ModelRequest:
     return replace(request, arguments={**request.arguments, argument: value})
 
 
 def _faults_at(request: ModelRequest, argument: str, value: float) -> list[Finding]:
     """Return a probe's faults, for a model whose added layers may have cost it its signal."""
-    request = with_argument(request, argument, value)
-    found = judged_result([examine(next(request.subjects()), Setup())], request).findings
+    request = _with_argument(request, argument, value)
+    found = judged_result(examine_seeds(request), request).findings
     faults = (each for each in found if each.severity == FAULT and each.has_command)
     return [replace(each, evidence=f"At {argument} {value:g}: {each.evidence}") for each in faults]
 
@@ -51,18 +49,18 @@ def vary(
 
     def built(value: float, seed: int = 0) -> Trainee:
         keys = replace(request.keys, seed=request.keys.seed + seed)
-        return trainee_for(replace(with_argument(request, argument, value), keys=keys))
+        return trainee_for(replace(_with_argument(request, argument, value), keys=keys))
 
     first, second = map(built, values[:2])
     adds_layers = named_parameters(first.subject.model).keys() != named_parameters(second.subject.model).keys()
     base = own_rate(first.optimiser)
+    del first, second  # so that only one model at a time is held from here on
     gentle = (rate or base or _USUAL_RATE) / _GENTLER
 
     def changes_of(trainee: Trainee) -> dict[str, float]:
         own = own_rate(trainee.optimiser)
-        return (group_changes if adds_layers else layer_changes)(
-            trainee, gentle * own / base if own and base else gentle
-        )
+        measure = group_changes if adds_layers else layer_changes
+        return measure(trainee, gentle * own / base if own and base else gentle)
 
     seeds: list[scaling.Changes] = []
     while not seeds or (len(seeds) < _MOST_SEEDS and not scaling.is_settled(seeds)):
