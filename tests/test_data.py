@@ -596,11 +596,20 @@ def test_rows_keep_their_lines_below_a_cell_of_several(here):
     assert data.classes == ("a", "b c") and "'monthly\\nrent': 12 (1 in all)" in data.notes[-1]
 
 
-def test_a_separator_that_the_sniffer_mistakes_is_asked_for(here):
-    content = rents("note,rooms,rent,label", "Garden|Lift,{0},{1},{2}") + "Garden|Lift,2\n"
-    with pytest.raises(actlab.ActlabError, match="`separator`"):
-        read(here, content)
-    assert_rents(read(here, content, separator="comma"))
+@pytest.mark.parametrize("header", ["note,rooms,rent,label", ""])
+@pytest.mark.parametrize("note", ["Garden|Lift", "27 Jan 2024", "fine; but small"])
+def test_a_mark_in_every_rows_text_is_no_separator(here, note, header):
+    assert_rents(read(here, rents(header, note + ",{0},{1},{2}") + f"{note},2\n", "last"))
+
+
+def test_a_decimal_comma_is_found_far_down_a_long_file(here):
+    data = read(here, "rooms;size\n" + "2;40\n3;55\n" * 200 + "4;70,5\n")
+    assert data.features.shape == (401, 2) and data.features[-1].tolist() == [4, 70.5]
+
+
+def test_numbers_keep_their_last_digit(here):
+    values = np.random.default_rng(0).normal(size=(50, 2)).tolist()
+    assert read(here, "a,b\n" + "".join(f"{a!r},{b!r}\n" for a, b in values)).features.tolist() == values
 
 
 @pytest.mark.parametrize("separator", ";\t")

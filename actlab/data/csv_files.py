@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import pandas as pd
 from actlab.data.cells import CORRECT_IT, counted, is_number, listed, shown, to_number
 from actlab.data.columns import Columns, ReadingKeys
 from actlab.data.marks import DECIMAL_MARKS
-from actlab.data.tables import SAMPLE_ROWS, Table, read_table
+from actlab.data.tables import Table, read_table
 from actlab.errors import ActlabError
 from actlab.network.initializers import LARGEST
 from actlab.scaled import Array
@@ -34,11 +35,10 @@ def _decimal_mark(cells: Iterable[str]) -> str | None:
     return clear and ("," if np.isnan(to_number(clear, ".")) else ".")
 
 
-def _refuse_thousands(texts: pd.DataFrame, columns: Columns, mark: str | None, separator: str) -> None:
+def _refuse_thousands(texts: dict[int, pd.Series], columns: Columns, mark: str | None, separator: str) -> None:
     """Refuse a number such as 1.200 beside 850, or where nothing shows the decimal mark."""
     assumed = []
-    for column in texts.columns.intersection(columns.features):
-        cells = texts[column].drop_duplicates()
+    for column, cells in texts.items():
         grouped = cells[cells.str.fullmatch(_GROUPED)]
         if grouped.empty or _decimal_mark(cells):
             continue
@@ -81,21 +81,20 @@ def _numbers(table: Table, head: Array, columns: Columns, words: list[int]) -> t
     """Return the features' numbers with NaN for a gap, and the text of each column that its type doesn't settle."""
     decimal = columns.reading.decimal
     mark = DECIMAL_MARKS[decimal] if decimal else _decimal_mark(head[:, columns.features].flat)
-    numeric = set(columns.features).difference(words)
-    gaps = [*_GAPS, "NA", "NaN"] if table.width > 1 else []
-    typed, texts = table.split(set(range(table.width)) - numeric, mark or ".", gaps)
-    kinds = [dtype.kind for dtype in typed.dtypes]
-    settled = {each for each in numeric if kinds[each] == "i" or (kinds[each] == "f" and _decimal_mark(head[:, each]))}
-    if settled != numeric:  # only the text shows what a cell is that pandas read as no number, or as 1.2
-        _, texts = table.split(set(range(table.width)) - settled, mark or ".", gaps)
+    gaps = [*_GAPS, "NA", "NaN"] if len(table.header) > 1 else []
+    typed = table.typed(set(columns.features).difference(words), decimal=mark or ".", na_values=gaps)
+    # A column of floats such as 1.200 may hold thousands, unless one of its first cells shows the decimal mark.
+    floats = [column for column in typed.select_dtypes(float) if _decimal_mark(head[:, column])]
+    settled = [*typed.select_dtypes(int), *floats]
+    texts = table.text(set(range(len(table.header))).difference(settled))
+    unsettled = {column: texts[column].drop_duplicates() for column in columns.features if column in texts}
+    mark = mark or _decimal_mark(chain(*unsettled.values()))
     if not decimal:
-        _refuse_thousands(texts, columns, mark, table.separator)
-    numbers = np.zeros(typed.shape, order="F")
-    for column in columns.features:
-        if kinds[column] in "if":
-            numbers[:, column] = typed[column]
-        else:
-            numbers[:, column] = texts[column].map({cell: to_number(cell, mark or ".") for cell in set(texts[column])})
+        _refuse_thousands(unsettled, columns, mark, table.separator)
+    numbers = np.zeros((len(table.rows), len(table.header)), order="F")
+    numbers[:, settled] = typed[settled]
+    for column, cells in unsettled.items():
+        numbers[:, column] = texts[column].map({cell: to_number(cell, mark or ".") for cell in cells})
     return numbers, texts
 
 
@@ -127,26 +126,24 @@ def _refuse_numeric_header(features: Array, cells: Array, line: int) -> None:
 
 def read_csv(path: Path, reading: ReadingKeys) -> tuple[Columns, Array, Array | None]:
     """Return a file's columns, and the numbers and the labels of its complete rows."""
-    header, table, notes = read_table(path, reading)
-    head = table.split(range(table.width), rows=SAMPLE_ROWS)[1].to_numpy()
-    columns = Columns(header, table.width, reading)
-    columns.notes += notes
+    table = read_table(path, reading)
+    header, width, head = table.header, len(table.header), table.head()
+    columns = Columns(header, width, reading)
+    columns.notes += table.notes
     words = [column for column, cells in enumerate(head.T) if not any(map(is_number, cells))]
     blank = [column for column in words if not any(head[:, column])]
-    empty = [column for column, cells in table.split(blank)[1].items() if not any(cells)] if blank else []
+    empty = [column for column, cells in table.text(blank).items() if not any(cells)]
     columns.choose(words, empty)
     numbers, texts = _numbers(table, head, columns, words)
-    if quoted := table.rows_of_several_lines:
-        columns.notes.append(f"Rows whose quoted cell takes in the lines below: {counted(quoted)}.")
     _settle_text(texts, numbers, columns)
     lines = texts.index.to_numpy()
-    is_feature = np.isin(range(table.width), columns.features)
+    is_feature = np.isin(range(width), columns.features)
     for row, column in np.argwhere(((numbers > LARGEST) | (numbers < -LARGEST)) & is_feature)[:1]:
         cause = f"expected a number within 1e100, found {numbers[row, column]}. {CORRECT_IT}"
         raise _cell_error(columns, lines[row], column, cause)
     columns.leave_out_serials(numbers)
     _refuse_totals(numbers[:, columns.features], texts)
-    gaps = np.isnan(numbers) & np.isin(range(table.width), columns.features)
+    gaps = np.isnan(numbers) & np.isin(range(width), columns.features)
     labels = None if columns.label is None else texts[columns.label].to_numpy()
     if labels is not None:
         missing = _MISSING - {name.lower() for name in reading.keep_labels or ()}

@@ -1,12 +1,14 @@
-"""A CSV file to a table, which pandas splits and types. Every line is a row, the header, or counted in a note."""
+"""A CSV file to a table that pandas types. Every line is a row, the header, or counted in a note."""
 
 import csv
 import io
 import re
-from collections.abc import Iterable, Sequence
-from itertools import islice
+from collections.abc import Collection
+from dataclasses import dataclass
+from itertools import islice, zip_longest
 from pathlib import Path
 from statistics import multimode
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,69 +20,38 @@ from actlab.errors import ActlabError
 from actlab.scaled import Array
 from actlab.wording import plural
 
-SAMPLE_ROWS = 200  # enough to pass any titles and show the table's layout
-_SAMPLE_CHARACTERS = 1000  # of a line, which are enough to show its separator
-_COMMENT = re.compile(r'#(?![\w,;|\t])[^"]*("[^"]*"[^"]*)*')  # not the code #12, nor the end of a quoted cell
-_MARKS = "\t;,|"  # the separators but the space, with the one that wins a tie first
-_NO_SEPARATOR = re.compile(r'"[^"]*"|(?<![\d.,])[\d.]+,\d+(?![\d.,])|(?<=[,;])\t+')  # quoted text, 29,06, or padding
+_SAMPLE_ROWS, _SAMPLE_CHARACTERS = 200, 1000  # enough to pass any titles, and to show a line's separator
+_COMMENT = re.compile(r"#(?![\w,;|\t])")  # unlike the code #12, or a column that is called #
 _ONE_OR_TWO = re.compile(r" *-?\d+(,\d+)?")  # numbers, as in 29,06
-_LINE_NUMBER = re.compile(r"\n(\d+).")  # as `Table` leaves it in a quoted cell of several lines
+# Each column gets one type. Before version 3.1, pandas must be asked to get a number's last digit right.
+_EXACT = {"low_memory": False} | ({"float_precision": "round_trip"} if pd.__version__ < "3.1" else {})
 
-Rows = dict[int, list[str]]  # the cells of each row, by its line in the file
+Rows = dict[int, str]  # each row's text, by its line in the file
 
 
+@dataclass(frozen=True)
 class Table:
-    """Lines for pandas to split. Each gets its number as a first cell, so that none can be lost unseen."""
+    header: list[str]  # a name or a blank for each column
+    rows: Rows
+    separator: str
+    notes: list[str]
 
-    def __init__(self, lines: list[str], separator: str, width: int) -> None:
-        self.separator, self.width = separator, width
-        self.rows_of_several_lines: list[int] = []
-        self._lines = 1 + np.flatnonzero(np.fromiter(map(bool, lines), bool))
-        first = separator.join("0" * (width + 1))  # sets the width, so that pandas drops any longer row
-        last = f'0{separator}end"{separator}{first}'  # closes any open quote, and makes that row too long
-        numbered = [f"{number}{separator}{line}" for number, line in enumerate(lines, 1) if line]
-        self._text = "\n".join([first, *numbered, last]).encode()
+    def head(self) -> Array:
+        """Return the cells of the first rows."""
+        rows = _first_rows(self.rows, self.separator).values()
+        return np.array(list(zip_longest(self.header, *rows, fillvalue="")), object).T[1:]
 
-    def split(
-        self, as_text: Iterable[int], decimal_mark: str = ".", gaps: Sequence[str] = (), rows: int | None = None
-    ) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """Return the columns that pandas types, and those wanted as text, by their line. `rows` asks for a sample."""
-        texts = {column + 1: object for column in sorted(as_text)}
-        frame = pd.read_csv(
-            io.BytesIO(self._text),
-            sep=self.separator,
-            decimal=decimal_mark,
-            header=None,
-            index_col=0,
-            nrows=rows,
-            dtype=texts,
-            na_values={column: gaps for column in range(1, self.width + 1) if column not in texts},
-            keep_default_na=False,
-            skipinitialspace=True,
-            on_bad_lines="skip",
-            low_memory=False,
-        )[1:]
-        is_cut_short = len(frame) + 1 == rows
-        self._account_for(self._lines[self._lines <= frame.index[-1]] if is_cut_short else self._lines, frame)
-        codes, distinct = pd.factorize(frame[list(texts)].to_numpy(object).ravel())
-        cells = np.array([_LINE_NUMBER.sub("\n", cell).strip() for cell in distinct], object)[codes]
-        text = pd.DataFrame(cells.reshape(len(frame), len(texts)), frame.index, [each - 1 for each in texts], object)
-        return frame.set_axis(range(self.width), axis=1), text
+    def typed(self, columns: Collection[int], **options: Any) -> pd.DataFrame:
+        """Return these columns as `pandas.read_csv` reads them with these options, indexed by line."""
+        if not columns:
+            return pd.DataFrame(index=list(self.rows))
+        text = "\n".join([self.separator.join("x" * len(self.header)), *self.rows.values()])
+        options |= {"sep": self.separator, "skipinitialspace": True, "header": 0, "names": range(len(self.header))}
+        frame = pd.read_csv(io.BytesIO(text.encode()), usecols=columns, keep_default_na=False, **_EXACT, **options)
+        return frame.set_axis(list(self.rows))
 
-    def _account_for(self, lines: Array, frame: pd.DataFrame) -> None:
-        """Refuse any of the `lines` that is neither a row of the `frame` nor part of a quoted cell."""
-        unseen = set(lines[~np.isin(lines, frame.index)].tolist())
-        rows = frame.select_dtypes(exclude="number").itertuples() if unseen else ()
-        quoted = [(line, cell) for line, *cells in rows for cell in map(str, cells) if "\n" in cell]
-        for line, cell in quoted:
-            unseen -= set(map(int, _LINE_NUMBER.findall(cell)))
-            parts = _LINE_NUMBER.sub(self.separator, cell).split(self.separator)
-            if len(parts) > self.width and any(map(is_number, parts)):
-                unseen.add(line)  # a stray quote has taken in a whole row
-        if unseen:
-            cause = f"a quote is left open, or there are more than {plural(self.width, 'cell')}"
-            raise ActlabError(f"row {min(unseen)}: {cause}. {CORRECT_IT}")
-        self.rows_of_several_lines = sorted(dict(quoted))
+    def text(self, columns: Collection[int]) -> pd.DataFrame:
+        return self.typed(columns, dtype=object, na_filter=False).map(str.strip).astype(object)
 
 
 def _read_lines(path: Path, reading: ReadingKeys) -> list[str]:
@@ -93,60 +64,76 @@ def _read_lines(path: Path, reading: ReadingKeys) -> list[str]:
         if line > len(lines):
             raise ActlabError(f"skip_rows: there is no row {line}; the file has {len(lines)}")
         lines[line - 1] = ""
+    if not any(map(str.strip, lines)):
+        raise ActlabError("the file is empty")
     return lines
 
 
-def _sniff(head: list[str], reading: ReadingKeys) -> str:
-    """Return the separator of the later lines with digits, since a title may hold any mark.
+def _split(text: str, separator: str) -> list[str]:
+    """Return a row's cells, without the empty ones at its end."""
+    cells = [cell.strip() for cell in next(csv.reader([text], delimiter=separator, skipinitialspace=True))]
+    while cells[1:] and not cells[-1]:
+        cells.pop()
+    return cells
 
-    The space is the last resort, since dates and names hold it too.
-    """
-    head = [line[:_SAMPLE_CHARACTERS] for line in head]
-    numeric = [line for line in head if re.search(r"\d", line)] or head
-    later = numeric[len(numeric) // 2 :]
-    if reading.decimal == "comma" and all(map(is_number, later)):
-        return ";"  # there is one column
-    whole, late = (_NO_SEPARATOR.sub("x", "\n".join(lines)) for lines in (head, later))
-    sniffer = csv.Sniffer()
-    sniffer.preferred = list(_MARKS)
+
+def _first_rows(rows: Rows, separator: str) -> dict[int, list[str]]:
+    return {line: _split(rows[line], separator) for line in islice(rows, _SAMPLE_ROWS)}
+
+
+def _separator(lines: list[str], reading: ReadingKeys) -> str:
+    """Return the mark in most rows that parts off the most digits. Dates and names hold spaces, so those come last."""
+    unmarked = (line for line in lines if line.strip() and not _COMMENT.match(line))
+    head = [line[:_SAMPLE_CHARACTERS] for line in list(islice(unmarked, _SAMPLE_ROWS)) or lines[-_SAMPLE_ROWS:]]
+    rows = [line for line in head if re.search(r"\d", line)] or head
+    marks = [mark for mark in ",;\t| " if 2 * sum(mark in line for line in rows) > len(rows)]
+    with_commas = (word.strip('"') for line in head for word in line.split(" ") if "," in word)
+    are_decimal = (" " in marks or reading.decimal == "comma") and all(map(is_number, with_commas))
+
+    def digits(mark: str) -> int:
+        return sum(len(cell) + 1 for line in rows for cell in _split(line, mark) if is_number(cell))
+
+    last_resort = " " if " " in marks else ";" if are_decimal else ","
+    return max((mark for mark in marks if mark not in (", " if are_decimal else " ")), key=digits, default=last_resort)
+
+
+def _rows(lines: list[str], separator: str) -> tuple[Rows, dict[int, int]]:
+    """Return the rows, and how many cells each has. Refuse a quote that takes in other rows, or is never closed."""
+    padding = f"{separator} \t"
+    lines = [line.rstrip(padding) for line in lines]
+    reader = csv.reader([*lines, ""], delimiter=separator, skipinitialspace=True)
+    rows, widths, start = {}, {}, 0
     try:
-        return sniffer.sniff(late, _MARKS).delimiter
-    except csv.Error:  # the rows differ in length, or have none of the marks
-        common = [mark for mark in _MARKS if 2 * sum(mark in line for line in whole.split("\n")) > len(head)]
-        return (common or re.findall(rf"[{_MARKS}](?=[^\W\d])", whole) or [" " if " " in late else ","])[0]
+        for width in map(len, reader):
+            own = lines[start : reader.line_num]
+            if reader.line_num > start + 1:
+                full = (line.split(separator) for line in own if line.count(separator) >= max(1, width - 1))
+                if reader.line_num > len(lines) or sum(any(map(is_number, cells)) for cells in full) > 1:
+                    raise csv.Error
+            if width:
+                rows[start + 1], widths[start + 1] = "\n".join(own), width
+            start = reader.line_num
+    except csv.Error:
+        raise ActlabError(f"row {start + 1}: a quote is left open. {CORRECT_IT}") from None
+    return rows, widths
 
 
-def _cells(line: str, separator: str) -> list[str]:
-    reader = csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True)
-    return [cell.strip() for cell in next(reader)]
+def _comments(marked: Rows, rows: Rows, separator: str) -> Rows:
+    """Return those rows that open with # and are comments. Among rows like `red,0.5`, `# 1,0.7` is data."""
+    unmarked = islice((text for line, text in rows.items() if line not in marked), _SAMPLE_ROWS)
+
+    def layout(text: str) -> tuple[bool, ...]:
+        return tuple(map(is_number, _split(text, separator)))
+
+    layouts = set(filter(any, map(layout, unmarked))) or {layout(marked[max(marked)])}
+    return {at: text for at, text in marked.items() if _split(text, separator)[0] == "#" or layout(text) not in layouts}
 
 
-def _comments(marked: dict[int, str], head: list[str], separator: str) -> dict[int, str]:
-    """Return those of the lines that open with # that are comments. Among rows like `red,0.5`, `# 1,0.7` is a row."""
-
-    def layout(line: str) -> tuple[bool, ...]:
-        return tuple(map(is_number, _cells(line, separator)))
-
-    layouts = set(filter(any, map(layout, head))) or {layout(marked[max(marked)])}
-    return {at: line for at, line in marked.items() if _cells(line, separator)[0] == "#" or layout(line) not in layouts}
-
-
-def _sample(lines: list[str], separator: str) -> Rows:
-    """Return the first rows, without the empty cells at their ends."""
-    width = 1 + max((line.count(separator) for line in islice(filter(None, lines), SAMPLE_ROWS)), default=0)
-    _, cells = Table(lines[: 100 * SAMPLE_ROWS], separator, width).split(range(width), rows=SAMPLE_ROWS)
-    if not any(map(is_number, cells.to_numpy().flat)):
-        raise ActlabError("there are no rows of numbers. If the cells aren't parted rightly, set `separator`.")
-    rows = dict(zip(cells.index.tolist(), cells.to_numpy().tolist(), strict=True))
-    for row in rows.values():
-        while row[1:] and not row[-1]:
-            row.pop()
-    return rows
-
-
-def _header(rows: Rows, reading: ReadingKeys) -> tuple[list[str], int | None, int]:
-    """Return the names or as many blanks, the line that they are on, and the line of the first row."""
+def _header(rows: dict[int, list[str]], reading: ReadingKeys) -> tuple[list[str], int | None, int]:
+    """Return the names or as many blanks, the line that they are on, and the first line after any titles and names."""
     numeric = {line: cells for line, cells in rows.items() if any(map(is_number, cells))}
+    if not numeric:
+        raise ActlabError("there are no rows of numbers. If the cells aren't parted rightly, set `separator`.")
     width = max(multimode(map(len, numeric.values())))
     first = next(line for line, cells in rows.items() if len(cells) >= width or is_number(cells[0]))
     if width == 1:  # only its place tells a name from a title
@@ -162,44 +149,42 @@ def _header(rows: Rows, reading: ReadingKeys) -> tuple[list[str], int | None, in
     if short and not named and reading.header is not False:  # R writes no name over its row names
         return ["", *above], first - 1, first
     if reading.header or (named and reading.header is None):
-        return top + [""] * (width - len(top)), first, min((line for line in rows if line > first), default=0)
+        return top + [""] * (width - len(top)), first, first + 1
     return [""] * width, None, first
 
 
-def read_table(path: Path, reading: ReadingKeys) -> tuple[list[str], Table, list[str]]:
-    """Return the header, the rows below it, and notes of the lines that were skipped."""
+def read_table(path: Path, reading: ReadingKeys) -> Table:
     lines = _read_lines(path, reading)
-    if not (head := list(islice(filter(str.strip, lines), SAMPLE_ROWS))):
-        raise ActlabError("the file is empty")
-    unmarked = [line for line in head if not _COMMENT.fullmatch(line)]
-    separator = SEPARATORS[reading.separator] if reading.separator else _sniff(unmarked or head, reading)
-    padding = f"{separator} \t"
-    lines = [line.rstrip(padding) for line in lines]
-    marked = {number: line for number, line in enumerate(lines, 1) if "#" in line and _COMMENT.fullmatch(line)}
-    comments = _comments(marked, unmarked, separator) if marked else {}
-    for number in comments:
-        lines[number - 1] = ""
-    sample = _sample(lines, separator)
-    header, header_line, start = _header(sample, reading)
-    heading = lines[header_line - 1] if header_line else None
-    repeats = [number for number, line in enumerate(lines, 1) if line == heading and number >= start]
-    for number in [*range(1, start), *repeats]:
-        lines[number - 1] = ""
-    if not (start and any(lines)):
-        raise ActlabError("there are no rows under the header")
-    names = _cells(comments.get(start - 1, "#")[1:], separator)
+    separator = SEPARATORS[reading.separator] if reading.separator else _separator(lines, reading)
+    rows, widths = _rows(lines, separator)
+    marked = {line: text for line, text in rows.items() if text[0] == "#" and _COMMENT.match(text)}
+    comments = _comments(marked, rows, separator) if marked else {}
+    for line in comments:
+        del rows[line]
+    header, header_line, start = _header(_first_rows(rows, separator), reading)
+    names = _split(comments.get(start - 1, "#")[1:] or " ", separator)
     if not header_line and reading.header is not False and len(names) == len(header):
         header = names  # numpy.savetxt writes its header as a comment
-        del comments[start - 1]
+        comments.pop(start - 1, None)
+    heading = rows.pop(header_line) if header_line else None
+    titles = [line for line in rows if line < start]
+    repeats = [line for line, text in rows.items() if text == heading]
+    for line in [*titles, *repeats]:
+        del rows[line]
+    if not rows:
+        raise ActlabError("there are no rows under the header")
+    if long := [line for line in rows if widths[line] > len(header)]:
+        raise ActlabError(f"row {long[0]}: there are more than {plural(len(header), 'cell')}. {CORRECT_IT}")
     settled = reading.separator or reading.decimal or reading.target or reading.labelled or all(header)
-    if not settled and separator == "," and len(header) == 2 and all(map(_ONE_OR_TWO.fullmatch, filter(None, lines))):
+    if not settled and separator == "," and len(header) == 2 and all(map(_ONE_OR_TWO.fullmatch, rows.values())):
         raise ActlabError(f"row {start} could be one number or two. Set `decimal` to comma for one, or else point.")
     noted = {
-        "that open with # are read as data": [number for number in marked if lines[number - 1]],
+        "that open with # are read as data": [line for line in marked if line in rows],
         "that open with # are skipped": list(comments),
-        "above the table are skipped as titles": [line for line in sample if line < start and line != header_line],
+        "above the table are skipped as titles": titles,
         "that repeat the header are skipped": repeats,
         "in `skip_rows` are skipped": reading.skip_rows,
+        "whose quoted cell takes in the lines below": [line for line, text in rows.items() if "\n" in text],
     }
     notes = [f"Rows {kind}: {counted(found)}." for kind, found in noted.items() if found]
-    return header, Table(lines, separator, len(header)), notes
+    return Table(header, rows, separator, notes)
