@@ -627,6 +627,12 @@ def test_notes_under_a_short_table_dont_choose_the_separator(here):
     assert_rents(read(here, content))
 
 
+def test_a_footnote_is_skipped_and_counted(here):
+    data = read(here, rents() + "\nSource: own survey\n")
+    assert_rents(data)
+    assert "below the table are skipped: 9 (1 in all)" in data.notes[1]
+
+
 def test_pandas_loads_only_for_a_csv_file():
     code = "import sys; from actlab.data.datasets import load_dataset as load; load('spirals', None, True); "
     subprocess.run([sys.executable, "-c", code + "assert 'pandas' not in sys.modules"], check=True)

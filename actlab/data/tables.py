@@ -5,9 +5,9 @@ import io
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
-from itertools import islice, zip_longest
+from itertools import islice, takewhile, zip_longest
 from pathlib import Path
-from statistics import multimode
+from statistics import median, multimode
 from typing import Any
 
 import numpy as np
@@ -82,19 +82,17 @@ def _first_rows(rows: Rows, separator: str) -> dict[int, list[str]]:
 
 
 def _separator(lines: list[str], reading: ReadingKeys) -> str:
-    """Return the mark in most rows that parts off the most digits. Dates and names hold spaces, so those come last."""
+    """Return the mark in most rows that parts off the most numbers. Dates and names hold spaces, so those come last."""
     unmarked = (line for line in lines if line.strip() and not _COMMENT.match(line))
-    head = [line[:_SAMPLE_CHARACTERS] for line in list(islice(unmarked, _SAMPLE_ROWS)) or lines[-_SAMPLE_ROWS:]]
+    head = list(islice(unmarked, _SAMPLE_ROWS)) or lines[-_SAMPLE_ROWS:]
+    head = [re.sub('"[^"]*"', "0", line[:_SAMPLE_CHARACTERS]) for line in head]  # a quoted cell may hold any mark
     rows = [line for line in head if re.search(r"\d", line)] or head
-    marks = [mark for mark in ",;\t| " if 2 * sum(mark in line for line in rows) > len(rows)]
-    with_commas = (word.strip('"') for line in head for word in line.split(" ") if "," in word)
-    are_decimal = (" " in marks or reading.decimal == "comma") and all(map(is_number, with_commas))
-
-    def digits(mark: str) -> int:
-        return sum(len(cell) + 1 for line in rows for cell in _split(line, mark) if is_number(cell))
-
-    last_resort = " " if " " in marks else ";" if are_decimal else ","
-    return max((mark for mark in marks if mark not in (", " if are_decimal else " ")), key=digits, default=last_resort)
+    common = [mark for mark in "\t;|, " if 2 * sum(mark in line for line in rows) > len(rows)]
+    with_commas = (word for line in head for word in line.split(" ") if "," in word)
+    are_decimal = (" " in common or reading.decimal == "comma") and all(map(is_number, with_commas))
+    marks = [mark for mark in common if mark not in (", " if are_decimal else " ")]
+    numbers = {mark: median(sum(map(is_number, line.split(mark))) for line in rows) for mark in marks}
+    return max(marks, key=numbers.__getitem__, default=" " if " " in common else ";" if are_decimal else ",")
 
 
 def _rows(lines: list[str], separator: str) -> tuple[Rows, dict[int, int]]:
@@ -167,7 +165,11 @@ def read_table(path: Path, reading: ReadingKeys) -> Table:
         header = names  # numpy.savetxt writes its header as a comment
         comments.pop(start - 1, None)
     heading = rows.pop(header_line) if header_line else None
-    titles = [line for line in rows if line < start]
+
+    def is_a_footnote(line: int) -> bool:
+        return widths[line] < len(header) and not any(map(is_number, _split(rows[line], separator)))
+
+    titles = sorted({*(line for line in rows if line < start), *takewhile(is_a_footnote, reversed(rows))})
     repeats = [line for line, text in rows.items() if text == heading]
     for line in [*titles, *repeats]:
         del rows[line]
@@ -181,7 +183,7 @@ def read_table(path: Path, reading: ReadingKeys) -> Table:
     noted = {
         "that open with # are read as data": [line for line in marked if line in rows],
         "that open with # are skipped": list(comments),
-        "above the table are skipped as titles": titles,
+        "above or below the table are skipped": titles,
         "that repeat the header are skipped": repeats,
         "in `skip_rows` are skipped": reading.skip_rows,
         "whose quoted cell takes in the lines below": [line for line, text in rows.items() if "\n" in text],
