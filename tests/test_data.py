@@ -258,6 +258,14 @@ def test_a_header_of_numbers_is_never_a_row(here, names):
     assert len(read(here, content, header=False).features) == 13
 
 
+@pytest.mark.parametrize(("names", "label"), [("1,2,3", ""), ("7,2,4,kind", ",a")])
+def test_a_header_of_numbers_within_the_rows_range_is_never_a_row(here, names, label):
+    rows = [f"{at % 9},{at % 2},{at % 7 + 3}{label}" for at in range(20)]
+    with pytest.raises(actlab.ActlabError, match=r"row 1 .*`header`"):
+        read(here, "\n".join([names, *rows]))
+    assert "no header, so row 1 is data" in read(here, "\n".join(rows)).notes[-1]
+
+
 @pytest.mark.parametrize("header", ["", "size\n"])
 def test_one_column_with_decimal_commas_is_never_two(here, header):
     content = header + "29,06\n44,09\n34,63\n"

@@ -21,6 +21,7 @@ _GAPS = _MISSING | {"-", "."}  # in place of a number; as labels these are class
 _GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")  # its mark may part decimals or thousands
 _SUMMARY = re.compile(r"(?i)(grand )?(totals?|sum|summe|gesamt|mean|average)\W*")
 _MOST_TYPOS = 0.1  # with a greater share of text, a column is one of codes, such as ticket numbers
+_MOST_REPEATED = 0.99  # where a greater share of a column's cells repeat, a cell that stands alone is no class
 _LEAST_ROWS = 5  # from which a row that sums the others, or lies far from them, is unlikely to be chance
 
 
@@ -112,53 +113,63 @@ def _refuse_totals(features: Array, texts: pd.DataFrame) -> None:
         raise ActlabError(f"row {line} sums up the rows above it. Leave it out with `skip_rows: {line}`.")
 
 
-def _refuse_numeric_header(features: Array, cells: Array, line: int) -> None:
-    """Refuse a first row so unlike the rows below it that it may be years or wavelengths."""
-    top, rest = features[0], features[1:]
-    whole = np.char.isdigit(cells.astype(str))
-    far = (np.maximum(top - rest.max(axis=0), rest.min(axis=0) - top) > np.ptp(rest, axis=0)).all()
-    steps = np.diff(features[:2])
-    even = np.isclose(steps, steps[:, :1]).all(axis=1) & (steps[:, 0] != 0)
-    years = whole[0].all() and (far or (steps[0].all() and not whole[1:].any()))
-    if years or (far and len(rest) > _LEAST_ROWS) or (even[0] and not even[1] and len(top) >= _LEAST_ROWS):
-        raise ActlabError(f"row {line} is unlike the rest. Set `header` to true if it names the columns, or to false.")
+def _refuse_numeric_header(features: Array, cells: Array, texts: pd.DataFrame) -> None:
+    """Refuse a first row that stands apart from all the others, since it may be a header of years or wavelengths."""
+    if len(features) < 4:
+        return
+    top, rest, steps = features[0], features[1:], np.diff(features)
+    is_far = (np.maximum(top - rest.max(axis=0), rest.min(axis=0) - top) > np.ptp(rest, axis=0)).all()
+    is_whole = np.asarray(np.char.isdigit(cells.astype(str)).all(axis=1))
+    is_even = np.isclose(steps, steps[:, :1]).all(axis=1) & (len(top) > 2)
+    is_rising = (steps > 0).all(axis=1) & (len(top) > _LEAST_ROWS)
+    alone = [trait[0] and not trait[1:].any() for trait in (is_whole, is_even, is_rising)]
+    repeated = (texts[column].duplicated(keep=False).to_numpy() for column in texts)
+    is_no_class = any(not each[0] and each[1:].mean() > _MOST_REPEATED for each in repeated)
+    if (steps[0].all() and any(alone)) or is_no_class or (is_far and (is_whole[0] or len(rest) > _LEAST_ROWS)):
+        cause = f"row {texts.index[0]} is unlike the rest"
+        raise ActlabError(f"{cause}. Set `header` to true if it names the columns, or to false.")
+
+
+def _gaps(numbers: Array, texts: pd.DataFrame, columns: Columns) -> Array:
+    """Return which cells of the features and the label are missing."""
+    gaps = np.isnan(numbers) & np.isin(range(len(columns.names)), columns.features)
+    if columns.label is not None:
+        missing = _MISSING - {name.lower() for name in columns.reading.keep_labels or ()}
+        marks = {label for label in set(texts[columns.label]) if label.lower() in missing}
+        gaps[:, columns.label] = texts[columns.label].isin(marks)
+        for mark in sorted(marks - {""})[:1]:
+            columns.notes.append(f"The label {shown(mark)} is a gap; if it is a class, name it in `keep_labels`.")
+    return gaps
 
 
 def read_csv(path: Path, reading: ReadingKeys) -> tuple[Columns, Array, Array | None]:
     """Return a file's columns, and the numbers and the labels of its complete rows."""
     table = read_table(path, reading)
-    header, width, head = table.header, len(table.header), table.head()
-    columns = Columns(header, width, reading)
+    head, lines = table.head(), np.array(list(table.rows))
+    columns = Columns(table.header, len(table.header), reading)
     columns.notes += table.notes
     words = [column for column, cells in enumerate(head.T) if not any(map(is_number, cells))]
-    blank = [column for column in words if not any(head[:, column])]
-    empty = [column for column, cells in table.text(blank).items() if not any(cells)]
-    columns.choose(words, empty)
+    blank = table.text([column for column in words if not any(head[:, column])])
+    columns.choose(words, empty=[column for column, cells in blank.items() if not any(cells)])
     numbers, texts = _numbers(table, head, columns, words)
     _settle_text(texts, numbers, columns)
-    lines = texts.index.to_numpy()
-    is_feature = np.isin(range(width), columns.features)
-    for row, column in np.argwhere(((numbers > LARGEST) | (numbers < -LARGEST)) & is_feature)[:1]:
-        cause = f"expected a number within 1e100, found {numbers[row, column]}. {CORRECT_IT}"
-        raise _cell_error(columns, lines[row], column, cause)
+    for row, place in np.argwhere(np.abs(numbers[:, columns.features]) > LARGEST)[:1]:
+        cause = f"expected a number within 1e100, found {numbers[row, columns.features[place]]}. {CORRECT_IT}"
+        raise _cell_error(columns, lines[row], columns.features[place], cause)
     columns.leave_out_serials(numbers)
     _refuse_totals(numbers[:, columns.features], texts)
-    gaps = np.isnan(numbers) & np.isin(range(width), columns.features)
-    labels = None if columns.label is None else texts[columns.label].to_numpy()
-    if labels is not None:
-        missing = _MISSING - {name.lower() for name in reading.keep_labels or ()}
-        marks = {label for label in set(labels) if label.lower() in missing}
-        gaps[:, columns.label] = texts[columns.label].isin(marks)
-        for mark in sorted(marks - {""})[:1]:
-            columns.notes.append(f"The label {shown(mark)} is a gap; if it is a class, name it in `keep_labels`.")
-    complete: Array = np.logical_not(gaps.any(axis=1))
-    sample = np.ix_(np.flatnonzero(complete[: len(head)]), np.array(columns.features, int))
-    if not any(header) and reading.header is None and complete[0] and len(sample[0]) > 3 and len(columns.features) > 1:
-        _refuse_numeric_header(numbers[sample], head[sample], lines[0])
-    if complete.all():
-        return columns, numbers, labels
-    where = listed([columns.names[column] for column in np.flatnonzero(gaps.any(axis=0))])
-    if not complete.any():
-        raise ActlabError(f"every row has a missing cell, in {where}. Leave columns out with `ignore`.")
-    columns.notes.append(f"Rows left out for missing cells in {where}: {counted(lines[~complete].tolist())}.")
-    return columns, numbers[complete], None if labels is None else labels[complete]
+    gaps = _gaps(numbers, texts, columns)
+    complete = np.flatnonzero(~gaps.any(axis=1))
+    if not any(table.header) and reading.header is None and columns.features and not gaps[0].any():
+        sample = np.ix_(complete[complete < len(head)], np.array(columns.features))
+        _refuse_numeric_header(numbers[sample], head[sample], texts.filter(words))
+        columns.notes.append(f"There is no header, so row {lines[0]} is data. If it names the columns, set `header`.")
+    if gaps.any():
+        where = listed([columns.names[column] for column in np.flatnonzero(gaps.any(axis=0))])
+        if not complete.size:
+            raise ActlabError(f"every row has a missing cell, in {where}. Leave columns out with `ignore`.")
+        columns.notes.append(
+            f"Rows left out for missing cells in {where}: {counted(np.delete(lines, complete).tolist())}."
+        )
+        numbers, texts = numbers[complete], texts.iloc[complete]
+    return columns, numbers, None if columns.label is None else texts[columns.label].to_numpy()
