@@ -69,6 +69,9 @@ class Columns:
             self.features = [column for column in self.features if column not in removed]
             self.notes.append(f"Left out, as {reason}: {', '.join(self.names[each] for each in sorted(removed))}.")
 
+    def cell_error(self, line: int, column: int, cause: str) -> ActlabError:
+        return ActlabError(f"row {line}, column {column + 1} ({self.names[column]}): {cause}")
+
     def leave_out(self, reason: str, columns: Collection[int]) -> None:
         """Leave out features unasked, unless `columns` has said which to use, or none would be left."""
         if not self._wanted and set(self.features).difference(columns):

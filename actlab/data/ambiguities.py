@@ -1,0 +1,73 @@
+"""What in a table could be read two ways. Each is refused, with the key that settles it."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from actlab.data.cells import is_number, listed, shown, to_number
+from actlab.data.columns import Columns
+from actlab.errors import ActlabError
+from actlab.scaled import Array
+
+_GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")  # its mark may part decimals or thousands
+_SUMMARY = re.compile(r"(?i)(grand )?(totals?|sum|summe|gesamt|mean|average)\W*")
+_MOST_REPEATED = 0.99  # where a greater share of a column's cells repeat, a cell that stands alone is no class
+_LEAST_ROWS = 5  # from which a row that sums the others, or lies far from them, is unlikely to be chance
+
+
+def decimal_mark(cells: Iterable[str]) -> str | None:
+    """Return the mark of the first number that reads only one way, if there is one."""
+    marked = (cell for cell in cells if ("." in cell or "," in cell) and is_number(cell))
+    clear = next((cell for cell in marked if not _GROUPED.fullmatch(cell)), None)
+    return clear and ("," if np.isnan(to_number(clear, ".")) else ".")
+
+
+def refuse_thousands(texts: dict[int, pd.Series], columns: Columns, mark: str | None, separator: str) -> None:
+    """Refuse a number such as 1.200 beside 850, or where nothing shows the decimal mark."""
+    assumed = []
+    for column, cells in texts.items():
+        grouped = cells[cells.str.fullmatch(_GROUPED)]
+        if grouped.empty or decimal_mark(cells):
+            continue
+        bare = cells.str.fullmatch(r"-?0*[1-9]\d*").any()
+        for line, cell in grouped.items():
+            if (bare and (mark or ".") in cell) or (not mark and ("," in cell or separator not in ", ")):
+                cause = f"the mark in {shown(cell)} could part decimals or thousands. Set `decimal` to say which."
+                raise columns.cell_error(line, column, cause)
+        if len(grouped) == len(cells):
+            assumed.append(columns.names[column])
+    if assumed:
+        columns.notes.append(f"In {listed(assumed)}, {mark or '.'!r} is taken to mark decimals. If not, set `decimal`.")
+
+
+def refuse_totals(features: Array, texts: pd.DataFrame) -> None:
+    """Refuse a row that is called a total in a column of text, or that sums the rest."""
+    totals = []
+    for column in texts:
+        cells = texts[column].tolist()
+        totals += [cells.index(cell) for cell in set(cells) if cell[:8].lower() == "subtotal"]
+        if _SUMMARY.fullmatch(cells[-1]) and cells.count(cells[-1]) == 1:
+            totals.append(len(cells) - 1)
+    summed = np.allclose(np.nansum(features[:-1], axis=0), features[-1], rtol=1e-3, atol=0)
+    if totals or (summed and np.count_nonzero(features[:-1].any(axis=1)) >= _LEAST_ROWS):
+        line = texts.index[min(totals, default=-1)]
+        raise ActlabError(f"row {line} sums up the rows above it. Leave it out with `skip_rows: {line}`.")
+
+
+def refuse_numeric_header(features: Array, cells: Array, texts: pd.DataFrame) -> None:
+    """Refuse a first row that stands apart from all the others, since it may be a header of years or wavelengths."""
+    if len(features) < 4:
+        return
+    top, rest, steps = features[0], features[1:], np.diff(features)
+    is_far = (np.maximum(top - rest.max(axis=0), rest.min(axis=0) - top) > np.ptp(rest, axis=0)).all()
+    is_whole = np.array([all(map(str.isdigit, row)) for row in cells])
+    is_even = np.asarray(np.isclose(steps, steps[:, :1]).all(axis=1)) & (len(top) > 2)
+    is_rising = np.asarray((steps > 0).all(axis=1)) & (len(top) > _LEAST_ROWS)
+    alone = [trait[0] and not trait[1:].any() for trait in (is_whole, is_even, is_rising)]
+    repeated = (texts[column].duplicated(keep=False).to_numpy() for column in texts)
+    is_no_class = any(not each[0] and each[1:].mean() > _MOST_REPEATED for each in repeated)
+    if (steps[0].all() and any(alone)) or is_no_class or (is_far and (is_whole[0] or len(rest) > _LEAST_ROWS)):
+        cause = f"row {texts.index[0]} is unlike the rest"
+        raise ActlabError(f"{cause}. Set `header` to true if it names the columns, or to false.")
