@@ -25,11 +25,43 @@ def test_a_lookalike_is_healthy(case):
     assert result.healthy and KINDS.isdisjoint(each.kind for each in result.findings)
 
 
-def test_a_finding_gives_the_line_of_its_call():
-    (finding,) = actlab.probe(cases.view_in_place_of_a_transpose, args={"broken": True}).findings
+@pytest.mark.parametrize("sign", ["padding", "labels", "mask", "lengths", "a target for each"])
+def test_the_batch_tells_a_forgotten_batch_first_from_a_time_first_model(sign):
+    forgotten, sound = (actlab.probe(cases.tagger, args={"sign": sign, "is_time_first": each}) for each in (0, 1))
+    assert (forgotten.findings[0].kind, forgotten.findings[0].site) == ("mixed_samples", "gru")
+    assert sound.healthy and not sound.stacks[0].notes
+
+
+def test_a_note_says_how_a_batch_that_tells_nothing_was_read():
+    unsure, plain = (actlab.probe(cases.tagger, args={"sign": None, "batch_first": each}) for each in (False, True))
+    assert unsure.healthy and "24 steps of 12 samples" in unsure.stacks[0].notes[0]
+    assert not plain.stacks[0].notes
+
+
+def test_a_logged_number_costs_no_further_pass(capsys):
+    def total(main, size, _):
+        print(size.item())
+        return main + 0.1 * size
+
+    actlab.probe(lambda: cases.with_a_penalty(lambda main, size, _: print("pass") or main + 0.1 * size))
+    passes = len(capsys.readouterr().out.split())
+    assert actlab.probe(lambda: cases.with_a_penalty(total)).healthy
+    assert len(capsys.readouterr().out.split()) == passes
+
+
+def test_a_summary_of_rows_that_may_be_one_set_is_only_a_warning():
+    result = actlab.probe(lambda: cases.with_context(lambda self, h: h + self.gate(h.mean(0)), torch.randn(64, 8)))
+    assert result.healthy and [each.kind for each in result.findings] == ["mixed_samples"]
+
+
+@pytest.mark.parametrize(
+    ("name", "code"), [("view_in_place_of_a_transpose", "x.view(STEPS"), ("penalty_as_a_plain_number", "size.item()")]
+)
+def test_a_finding_gives_the_line_of_its_call(name, code):
+    (finding,) = actlab.probe(MISWIRED[name][0], args={"broken": True}).findings
     number = int(finding.evidence.rstrip(".").rpartition("wiring_cases.py:")[2])
     with open(cases.__file__, encoding="utf-8") as file:
-        assert "x.view(STEPS" in file.readlines()[number - 1]
+        assert code in file.readlines()[number - 1]
 
 
 def test_fix_leaves_the_wiring_to_the_user():

@@ -150,6 +150,12 @@ def time_first_transformer():
 
 
 @lookalike
+def time_first_contrastive_pairs():
+    model = Part(lambda self, x: (codes := self.gru(x)[0].mean(0)) @ codes.T, gru=nn.GRU(8, WIDTH))
+    return model, series().transpose(0, 1), lambda scores: F.cross_entropy(scores, torch.arange(BATCH))
+
+
+@lookalike
 def time_first_tagger():
     parts = {"words": nn.Embedding(WORDS, WIDTH), "lstm": nn.LSTM(WIDTH, WIDTH), "head": nn.Linear(WIDTH, 3)}
     tags = torch.randint(3, (STEPS * BATCH,))
@@ -209,6 +215,84 @@ def frames_folded_into_the_batch():
 
     parts = {"net": mlp(8, 32, 32), "gru": nn.GRU(32, 32, batch_first=True), "head": nn.Linear(32, 2)}
     return classify(Part(forward, **parts), series())
+
+
+def with_context(step, x, width=WIDTH):
+    def forward(self, x):
+        h = step(self, F.relu(self.first(x)))
+        return self.head(h.mean(1) if h.ndim == 3 else h)
+
+    parts = {"first": nn.Linear(8, WIDTH), "gate": nn.Linear(WIDTH, WIDTH), "head": mlp(width, 32, 2)}
+    return classify(Part(forward, **parts), x)
+
+
+@miswired("mixed_samples", ":mean")
+def mean_of_the_batch_added(broken):
+    return with_context(lambda self, h: self.gate(h + h.mean(0 if broken else 1, keepdim=True)), torch.randn(32, 8))
+
+
+@miswired("mixed_samples", ":amax")
+def gate_from_the_maximum_of_the_batch(broken):
+    return with_context(lambda self, h: h * self.gate(h.amax(0 if broken else 1, keepdim=True)).sigmoid(), series())
+
+
+@miswired("mixed_samples", ":mean")
+def batch_pooled_in_place_of_the_steps(broken):
+    parts = {"gru": nn.GRU(8, WIDTH, batch_first=True), "head": nn.Linear(WIDTH, 2)}
+    return Part(lambda self, x: self.head(self.gru(x)[0].mean(0 if broken else 1)), **parts), series()
+
+
+@miswired("mixed_samples", "1")
+def one_answer_for_the_whole_batch(broken):
+    x = torch.randn(64, 8)
+    model = nn.Sequential(mlp(8, 32, 32), Part(lambda _, h: h.mean(0) if broken else h), nn.Linear(32, 1))
+    return model, x, lambda output: F.l1_loss(output, x[:, :1])
+
+
+@lookalike
+def batch_statistics_taken_out_and_put_back():
+    def step(self, h):
+        mean, scale = h.mean(0), 1 + h.amax(0)
+        return self.gate((h + mean * -1) / scale) * scale + mean
+
+    return with_context(step, torch.randn(64, 8))
+
+
+@lookalike
+def minibatch_deviation():
+    def step(self, h):
+        return torch.cat([self.gate(h), (h - h.mean(0)).abs().mean(0).expand_as(h)], 1)
+
+    return with_context(step, torch.randn(64, 8), 2 * WIDTH)
+
+
+@lookalike
+def prototypes_from_the_same_batch():
+    def forward(self, x):
+        codes = self.net(x)[:, None]
+        return (codes * (codes * F.one_hot(y)[..., None]).sum(0)).sum(2) / 10
+
+    y = torch.arange(40) % 4
+    return Part(forward, net=mlp(8, 32, 32)), torch.randn(40, 8), lambda logits: F.cross_entropy(logits, y)
+
+
+def tagger(sign, is_time_first=False, batch_first=False):
+    """The batch shows its layout by this sign alone."""
+    lengths = 1 + 7 * torch.arange(BATCH) % STEPS
+    is_word = torch.arange(STEPS) < lengths[:, None]
+    words, tags = torch.randint(1, WORDS, (BATCH, STEPS)), torch.randint(3, (BATCH, STEPS))
+    if is_time_first:
+        is_word, words, tags = is_word.T, words.T, tags.T
+    inputs = {"padding": (words * is_word,), "mask": (words, is_word), "lengths": (words, lengths)}.get(sign, (words,))
+
+    def loss(logits):
+        if sign == "a target for each":
+            return F.cross_entropy(logits.mean(0 if is_time_first else 1), lengths % 3)
+        return F.cross_entropy(logits.flatten(0, 1), tags.where(is_word | (sign != "labels"), -100).flatten())
+
+    parts = {"words": nn.Embedding(WORDS, WIDTH), "gru": nn.GRU(WIDTH, WIDTH, batch_first=batch_first)}
+    model = Part(lambda self, x, *_: self.head(self.gru(self.words(x))[0]), **parts, head=nn.Linear(WIDTH, 3))
+    return model, inputs, loss
 
 
 def next_word(body, shift=1, **parts):
@@ -447,6 +531,47 @@ def overlap_of_hard_choices(broken):
         return 1 - (choices * F.one_hot(y, 4)).sum(1).float().mean() + 1e-2 * logits.square().mean()
 
     return fit(nn.Identity(), lambda x: x.argmax(1), loss, 4)
+
+
+def with_a_penalty(total):
+    """The loss is `total` of the main term, a penalty on the outputs, and one on the weights."""
+    model, x, loss = classify(mlp(8, 32, 2), torch.randn(64, 8))
+    return model, x, lambda logits: total(loss(logits), logits.square().mean(), model[0].weight.square().sum())
+
+
+@miswired("no_gradient", ":item")
+def penalty_as_a_plain_number(broken):
+    return with_a_penalty(lambda main, size, _: main / main.item() + 0.1 * (size.item() if broken else size))
+
+
+@miswired("no_gradient", ":float")
+def weight_decay_as_a_plain_number(broken):
+    return with_a_penalty(lambda main, _, decay: main + 1e-4 * (float(decay.detach()) if broken else decay))
+
+
+@miswired("no_gradient", ":numpy")
+def penalty_through_numpy(broken):
+    return with_a_penalty(lambda main, size, decay: main + (decay + (size.detach().numpy().sum() if broken else size)))
+
+
+@miswired("no_gradient", ":item")
+def bonus_as_a_plain_number(broken):
+    return with_a_penalty(lambda main, size, _: main - 0.01 * (size.item() if broken else size))
+
+
+@miswired("no_gradient", ":tensor")
+def penalty_copied_into_a_new_tensor(broken):
+    return with_a_penalty(lambda main, size, _: main + (torch.tensor([size], requires_grad=True) if broken else size))
+
+
+@lookalike
+def numbers_as_weights_and_a_baseline():
+    return with_a_penalty(lambda main, size, decay: main * size.item() + 1e-3 * size.item() * decay - size.item())
+
+
+@lookalike
+def number_as_a_margin():
+    return with_a_penalty(lambda main, size, _: F.relu(main + size.item()).mean() + 1)
 
 
 @lookalike

@@ -26,6 +26,7 @@ from actlab.records.measurement import Measurement, Profile, end_to_end, side_by
 from actlab.records.models import Learning, ModelMeasurement
 from actlab.records.repairs import Remedy
 from actlab.records.stacks import MODEL_ENGINE, StackResult
+from actlab.records.wiring import Cause
 from actlab.repair.remedies import is_local
 from actlab.results.assessment import describe_widths, tabulate
 from actlab.results.kinds import ProbeResult
@@ -117,6 +118,12 @@ def _next_step(examination: Examination, request: ModelRequest, rule: Rule, seen
 
 def _notes(examination: Examination) -> Iterator[str]:
     yield from examination.notes
+    for steps, samples in (each.numbers for each in examination.experiments if each.cause is Cause.TIME_FIRST):
+        yield (
+            f"The model takes its input's first axis for time, so the batch was read as {steps} steps of {samples} "
+            f"samples. If it is {steps} samples of {samples} steps, the model mixes them: set batch_first=True, and "
+            "pool with dim=1."
+        )
     if unseen := (run := examination.judged.run).unseen:
         where = run.blind_spot or "in code that calls none of PyTorch's Python functions"
         yield f"Some layers ran {where}, and weren't seen: {some_of(unseen, 'parameter')}. Probe that part by itself."

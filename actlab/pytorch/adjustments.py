@@ -1,4 +1,4 @@
-"""Calls that are made in another way than they were written, with the same result."""
+"""Calls that are made in another way than they were written."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -6,8 +6,12 @@ from functools import cache, partial
 from types import FunctionType
 from typing import Any
 
+import numpy as np
+
 from actlab.pytorch.call_attributes import Call
 from actlab.traces import functions
+
+_ALTERATION = 10  # a factor and a shift, under which even a term with a small weight moves the loss
 
 
 @cache
@@ -28,6 +32,19 @@ def opened(call: Call) -> Callable[[], Any] | None:
     if call.name == functions.MULTI_HEAD:
         return partial(_body_of(call.function), *call.args, **call.keywords)
     return partial(_chosen_branch, *call.args, **call.keywords) if call.name == "cond" else None
+
+
+def with_other_numbers(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a function such as `item` or `tolist`, made to hand out other numbers than the tensor holds."""
+
+    def altered(*args: Any, **keywords: Any) -> Any:
+        result = function(*args, **keywords)
+        if isinstance(result, list):
+            return ((np.array(result) + 1) * _ALTERATION).tolist()
+        changed = (result + 1) * _ALTERATION
+        return np.asarray(changed) if isinstance(result, np.ndarray) else changed
+
+    return altered
 
 
 def differentiable(call: Call) -> Call:

@@ -165,11 +165,22 @@ def _convolution(call: Call) -> Attributes:
 def _pair(call: Call) -> Attributes:
     """Find shapes such as (N, 1) and (N,), in which each value of one meets every value of the other."""
     first, second = call.argument(0, "input"), call.argument(1, "target")
-    if not (isinstance(first, Tensor) and isinstance(second, Tensor)) or first.ndim == second.ndim:
+    factors = call.args if call.name in functions.PRODUCTS else [call.keywords.get("alpha")]
+    if any(isinstance(each, int | float) and each < 0 for each in factors):
+        return Attributes(negates=True)
+    if not (isinstance(first, Tensor) and isinstance(second, Tensor)):
         return _NOTHING
     short, long = sorted((tuple(first.shape), tuple(second.shape)), key=len)
-    is_crossed = len(short) == 1 and short[0] > 1 and long == (*short, 1)
-    return Attributes(broadcast=(tuple(first.shape), tuple(second.shape))) if is_crossed else _NOTHING
+    if len(short) == 1 and short[0] > 1 and long == (*short, 1):
+        return Attributes(broadcast=(tuple(first.shape), tuple(second.shape)))
+    return Attributes(targets_per_answer=second.numel() // max(1, first.numel()))
+
+
+def _pooling(call: Call) -> Attributes:
+    axes = call.argument(1, "dim", call.keywords.get("axis"))
+    axes = axes if isinstance(axes, list | tuple) else [axes]
+    count = max(call.argument(0, "input").ndim, 1)
+    return Attributes(pools=tuple(axis % count for axis in axes if isinstance(axis, int)))
 
 
 def _log_probabilities(call: Call) -> Attributes:
@@ -188,6 +199,7 @@ def after_the_call(call: Call, result: Tensor, found: Attributes) -> Attributes:
 INSPECTIONS: dict[str, Callable[[Call], Attributes]] = {
     **dict.fromkeys(functions.LOSSES | functions.SUMS | functions.PRODUCTS, _pair),
     **dict.fromkeys(functions.TAKE_LOG_PROBABILITIES, _log_probabilities),
+    **dict.fromkeys(functions.POOLINGS, _pooling),
     **dict.fromkeys(functions.SOFTMAXES, _softmax),
     **dict.fromkeys(functions.RECURRENT, _recurrence),
     **dict.fromkeys(functions.CONVOLUTIONS, _convolution),

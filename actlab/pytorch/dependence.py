@@ -1,10 +1,11 @@
-"""What depends on what: two forward passes with the same random draws, one of them with an input changed.
+"""What depends on what: two forward passes with the same random draws, one of them with a value changed.
 
 Batch statistics and choices, such as a router's, are held as they were, since those join samples on purpose.
 """
 
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -70,7 +71,7 @@ class Experiment:
         self._before: dict[Node, Tensor] = {}
         self._statistics: list[tuple[Tensor, Tensor]] = []
 
-    def _forward(self, observe: Callable[[Node, Tensor], None]) -> None:
+    def _forward(self, observe: Callable[[Node, Tensor], None], altered: Collection[int] = ()) -> None:
         def on_the_same_node(node: Node, tensor: Tensor) -> None:
             same = self.run.nodes[node.index]
             if (same.function, same.shape) != (node.function, node.shape):
@@ -78,7 +79,38 @@ class Experiment:
             if has_values(tensor):
                 observe(same, tensor.data)
 
-        run_forward(self.subject, self.run, on_the_same_node, _FixedStatistics(self._statistics))
+        like = replace(self.run, setup=replace(self.run.setup, altered=frozenset(altered)))
+        run_forward(self.subject, like, on_the_same_node, _FixedStatistics(self._statistics))
+
+    def _compare(
+        self,
+        nodes: Collection[Node],
+        read: Callable[[Tensor], T],
+        held: Collection[Node],
+        edits: Mapping[Node, Edit],
+        altered: Collection[int] = (),
+    ) -> dict[Node, T] | None:
+        """Return None if the model refuses the change, or takes another way because of it."""
+        wanted, found = {*held, *nodes} - self._before.keys(), {}
+
+        def record(node: Node, tensor: Tensor) -> None:
+            if node in wanted:
+                self._before[node] = tensor.clone()
+
+        def compare(node: Node, tensor: Tensor) -> None:
+            if node in edits:
+                edits[node](tensor)
+            if node in held:
+                tensor.copy_(self._before[node])
+            if node in nodes and (change := _change(tensor, self._before[node])).any():
+                found[node] = read(change)
+
+        with suppress(Exception):
+            if wanted:
+                self._forward(record)
+            self._forward(compare, altered)
+            return found
+        return None
 
     def changes(
         self,
@@ -92,27 +124,12 @@ class Experiment:
 
         The `held` nodes keep their values, so that no change passes through them.
         """
-        held = self._held.union(held)
-        wanted, found = held.union(nodes) - self._before.keys(), {}
+        return self._compare(nodes, read, self._held.union(held), {source: edit}) or {}
 
-        def record(node: Node, tensor: Tensor) -> None:
-            if node in wanted:
-                self._before[node] = tensor.clone()
-
-        def compare(node: Node, tensor: Tensor) -> None:
-            if node is source:
-                edit(tensor)
-            if node in held:
-                tensor.copy_(self._before[node])
-            if node in nodes and (change := _change(tensor, self._before[node])).any():
-                found[node] = read(change)
-
-        with suppress(Exception):  # a model that refuses the changed input shows nothing
-            if wanted:
-                self._forward(record)
-            self._forward(compare)
-            return found
-        return {}
+    def changes_with_other_numbers(self, exports: Collection[int], nodes: Collection[Node]) -> set[Node] | None:
+        """Return which of the nodes change when these exports hand out other numbers, or None if that can't be seen."""
+        found = self._compare(nodes, torch.any, (), {}, exports)
+        return None if found is None else set(found)
 
 
 def first_wrong(end: Node, is_wrong: Mapping[Node, bool]) -> Node:

@@ -136,10 +136,10 @@ def _leak(experiment: Experiment, loss: Node, found: Comparison, source: Node, m
     return Flaw(Cause.SEES_AHEAD, first_wrong(found.prediction, too_early)) if too_early.get(found.prediction) else None
 
 
-def has_labels_along_its_rows(run: Pass, source: Tensor) -> bool:
-    """Return whether the labels are this input shifted along its second axis, which shows that it is batch-first."""
+def has_shifted_labels(run: Pass, source: Tensor, axis: int) -> bool:
+    """Return whether the labels are this input's later tokens, if its samples lie along `axis`."""
     tokens = (each.target for each in run.comparisons.values() if not source.is_floating_point() and source.ndim == 2)
-    return any(match.steps_ahead for each in tokens for match in _matches(source, each, 0, 1, 1))
+    return any(match.steps_ahead for each in tokens for match in _matches(source, each, axis, 1, 1))
 
 
 def label_leaks(experiment: Experiment) -> Iterator[Flaw]:

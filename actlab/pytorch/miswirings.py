@@ -4,12 +4,13 @@ import itertools
 from collections.abc import Iterable
 
 from actlab.pytorch.dependence import Experiment
+from actlab.pytorch.exports import exported_terms
 from actlab.pytorch.leaks import label_leaks
 from actlab.pytorch.loss_fit import loss_mismatches
 from actlab.pytorch.mixing import mixed_samples
 from actlab.pytorch.passes import Pass
 from actlab.pytorch.subjects import Subject
-from actlab.records.wiring import Miswiring
+from actlab.records.wiring import Cause, Miswiring
 from actlab.traces import wiring
 from actlab.traces.trunk import row_finder
 
@@ -21,8 +22,7 @@ def _placed(run: Pass, flaws: Iterable[wiring.Flaw]) -> tuple[Miswiring, ...]:
 
 def in_the_pass(run: Pass) -> tuple[Miswiring, ...]:
     """Return the faults that one pass shows."""
-    names = (name for name, each in run.parameters.items() if each.requires_grad and "#" not in name)
-    trainable = {node for name in names for node in run.uses.get(name, ())} if run.setup.gradients else set()
+    trainable = {node for name in run.trained for node in run.uses.get(name, ())}
     of_gradients = (
         *wiring.flat_second_derivatives(run),
         *wiring.idle_terms(run, trainable),
@@ -34,6 +34,10 @@ def in_the_pass(run: Pass) -> tuple[Miswiring, ...]:
 
 def by_experiment(subject: Subject, run: Pass) -> tuple[Miswiring, ...]:
     """Return the faults that take further passes to show. They are the same under any weights."""
+    if run.blowup:
+        return ()
     experiment = Experiment(subject, run)
-    flaws = itertools.chain(mixed_samples(experiment), label_leaks(experiment))
-    return () if run.blowup else _placed(run, itertools.islice(flaws, 1))
+    flaws = list(mixed_samples(experiment))
+    if all(each.cause is Cause.TIME_FIRST for each in flaws):  # else the mixing may be why a label leaks
+        flaws += itertools.islice(label_leaks(experiment), 1)
+    return _placed(run, (*flaws, *exported_terms(experiment)))

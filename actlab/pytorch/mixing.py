@@ -6,13 +6,13 @@ from functools import partial
 
 from torch import Tensor
 
+from actlab.pytorch.batch_axis import batch_axis
 from actlab.pytorch.dependence import Experiment, changed_indices, first_wrong
-from actlab.pytorch.leaks import has_labels_along_its_rows
 from actlab.pytorch.passes import Pass
 from actlab.records.wiring import Cause
-from actlab.traces import functions
+from actlab.traces import functions, pooling
 from actlab.traces.functions import Role
-from actlab.traces.graph import Node, ancestors, descendants
+from actlab.traces.graph import Node, ancestors, descendants, in_order
 from actlab.traces.trunk import is_attention
 from actlab.traces.wiring import Flaw
 
@@ -62,22 +62,40 @@ def _groups_the_samples(node: Node, samples: int) -> bool:
     return node.shape[0] not in (1, samples) and any(math.prod(node.shape[:axes]) == samples for axes in (2, 3))
 
 
+def _has_edges(run: Pass, samples: int) -> bool:
+    """Return whether one input holds a graph's edges."""
+    shapes = [each.shape for each in run.nodes[: len(run.inputs)]]
+    return len(shapes) > 1 and any(shape == (samples, samples) or shape[:1] == (2,) != (samples,) for shape in shapes)
+
+
+def _by_the_input(source: Node, of_a_batch: Cause, of_rows: Cause) -> Cause | None:
+    """Return the cause that suits an input, whose plain rows may be one sequence or set. Lone tokens surely are."""
+    axes_of_a_sample = sum(size > 1 for size in source.shape[1:]) + (not source.is_continuous)
+    return of_a_batch if axes_of_a_sample > 1 else of_rows if source.is_continuous else None
+
+
 def _cause(run: Pass, source: Node, node: Node, samples: int) -> Cause | None:
     """Return None for a step that joins samples on purpose, as a graph's edges and a contrastive loss do."""
     if node.function in functions.RESHAPES:
         return None if _groups_the_samples(node, samples) else Cause.RESHAPE
     if _sorts(node):
         return Cause.LEFT_SORTED if _labels_stay_put(run) else None
-    shapes = [each.shape for each in run.nodes[: len(run.inputs)]]
-    if len(shapes) > 1 and any(shape == (samples, samples) or shape[:1] == (2,) != (samples,) for shape in shapes):
-        return None  # one input holds a graph's edges
+    if _has_edges(run, samples):
+        return None
     if node.role is Role.SOFTMAX:
         return Cause.OVER_THE_BATCH if node.shape[1:] not in ((), (1,)) else None  # else it pools one bag's items
     makes_scores = node.role is Role.MIX and any(map(is_attention, run.nodes[node.index :][:_TO_THE_SOFTMAX]))
     if not (makes_scores or node.role in (Role.RECURRENT, Role.ATTENTION)):
         return None
-    axes_of_a_sample = sum(size > 1 for size in source.shape[1:]) + (not source.is_continuous)
-    return Cause.OVER_THE_BATCH if axes_of_a_sample > 1 else Cause.OVER_THE_ROWS if source.is_continuous else None
+    return _by_the_input(source, Cause.OVER_THE_BATCH, Cause.OVER_THE_ROWS)
+
+
+def _cause_of_pooling(run: Pass, source: Node, pool: Node, axis: int) -> Cause | None:
+    """A network for one set of rows gives their summary weights of its own, or concatenates it to each."""
+    steps = pooling.way_back(pool, source, run.main.path[-1], axis)
+    may_be_a_set = any(each.role in (Role.WEIGHT, Role.CONCATENATION) for each in steps)
+    of_rows = Cause.POOLED_ROWS if may_be_a_set else Cause.POOLED_BATCH
+    return None if _has_edges(run, source.shape[axis]) else _by_the_input(source, Cause.POOLED_BATCH, of_rows)
 
 
 def mixed_samples(experiment: Experiment) -> Iterator[Flaw]:
@@ -94,27 +112,73 @@ def mixed_samples(experiment: Experiment) -> Iterator[Flaw]:
         yield from (flaw for flaw in _mixing_of(source, experiment) if flaw.cause is Cause.RESHAPE)
 
 
+def _has_rows_for(output: Node, source: Node, axis: int) -> bool:
+    """Return whether the output may have an answer for each of the samples, if those lie along this axis."""
+    samples = source.shape[axis]
+    may_be_merged = output.shape[0] % samples == 0 and not (axis and output.shape[0] == source.shape[0])
+    return may_be_merged or samples in output.shape[:-1]
+
+
+def _pools_the_samples(pool: Node, source: Node, axis: int, experiment: Experiment) -> bool:
+    """Return whether the pooled axis holds the samples. Axes are followed by their sizes, which may agree by chance."""
+    pooled = pool.parents[0]
+    along = pooling.samples_axis(pooled, source, axis) or 0
+    edit, read = partial(_replace_sample, axis), partial(changed_indices, axis=along)
+    changed = experiment.changes(source, edit, {pooled}, read).get(pooled, ())
+    return 0 < len(changed) <= pooled.shape[along] / source.shape[axis]
+
+
+def _is_a_mistake(pool: Node, source: Node, axis: int, run: Pass, is_batch_first: bool) -> bool:
+    """Return whether the samples are given their pool back, or it takes their place where they are still wanted."""
+    output = run.main.path[-1]
+    if _has_rows_for(output, source, axis) and pooling.way_back(pool, source, output, axis):
+        return True
+    leaves_steps = is_batch_first and pooling.leaves_a_row_for_each_step(pool, source, output)
+    return axis == 0 and (leaves_steps or pooling.leaves_one_answer_for_all(pool, source))
+
+
+def _wrong_pool(source: Node, axis: int, steps: list[Node], told: int | None, experiment: Experiment) -> Node | None:
+    """Return a step that pools the samples by mistake. Axis 1 is time, unless a layer takes it for the batch."""
+    run = experiment.run
+    is_batch_first = told == 0 or (told is None and run.batch_is_known and run.batch == 0)
+    pools = pooling.poolings(steps, source, axis) if axis in (0, run.batch) else []
+    mistakes = (each for each in pools if _is_a_mistake(each, source, axis, run, is_batch_first))
+    return next((each for each in mistakes if _pools_the_samples(each, source, axis, experiment)), None)
+
+
+def _spreading(source: Node, axis: int, nodes: set[Node], experiment: Experiment) -> dict[Node, bool]:
+    """Return, for each of the nodes that one sample changes, whether the change reaches other samples."""
+    return experiment.changes(source, partial(_replace_sample, axis), nodes, partial(_spreads, source.shape[axis]))
+
+
 def _mixing_of(source: Node, experiment: Experiment) -> Iterator[Flaw]:
-    """Yield the step that mixes the samples, unless they stay apart along the input's first axis or its second."""
+    """Yield the step that mixes the samples, unless they stay apart along an axis that may be the batch."""
     run = experiment.run
     output = run.main.path[-1]
     on_the_way = ancestors([output], with_controls=True)
-    if not any(_may_mix(node, source.shape[0]) for node in descendants([source], on_the_way)):
+    steps = in_order(descendants([source], on_the_way))
+    if not (pooling.poolings(steps, source, 0) or any(_may_mix(node, source.shape[0]) for node in steps)):
         return
-    may_be_time_first = len(source.shape) > 1 + source.is_continuous and source.shape[1] > 1
-    may_be_time_first &= not (run.has_positions or has_labels_along_its_rows(run, run.inputs[source.index]))
-    suspects = {}
-    for axis in sorted(range(1 + may_be_time_first), key=lambda axis: axis != run.batch):
-        samples = source.shape[axis]
-        may_be_merged = output.shape[0] % samples == 0 and not (axis and output.shape[0] == source.shape[0])
-        if may_be_merged or samples in output.shape[:-1]:
-            edit, read = partial(_replace_sample, axis), partial(_spreads, samples)
-            changes = partial(experiment.changes, source, edit, read=read)
-            if (spreads := changes({output}).get(output)) is False:
+    told = batch_axis(run, source)
+    has_lost_the_batch = told == 0 and pooling.has_a_row_for_each_step(output, source)
+    suspects: dict[int, Node | None] = {}  # the axes along which samples mix, each with its pool if it has one
+    for axis in [0] if told == 0 else [run.batch, 1 - run.batch]:
+        if pool := _wrong_pool(source, axis, steps, told, experiment):
+            suspects[axis] = pool
+        elif has_lost_the_batch or _has_rows_for(output, source, axis):
+            if (spreads := _spreading(source, axis, {output}, experiment).get(output)) is False:
+                if axis == 1 and told is None:
+                    yield Flaw(Cause.TIME_FIRST, source, source.shape[:2])
                 return
             if spreads:
-                suspects[axis] = changes
-    if suspects:
-        node = first_wrong(output, suspects[min(suspects)](on_the_way))
-        if cause := _cause(run, source, node, source.shape[min(suspects)]):
-            yield Flaw(cause, node)
+                suspects[axis] = None
+    if not suspects:
+        return
+    axis = max(suspects) if told == 1 else min(suspects)
+    if node := suspects[axis]:
+        cause = _cause_of_pooling(run, source, node, axis)
+    else:
+        node = first_wrong(output, _spreading(source, axis, on_the_way, experiment))
+        cause = _cause(run, source, node, source.shape[axis])
+    if cause:
+        yield Flaw(cause, node)

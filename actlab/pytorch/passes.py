@@ -26,7 +26,7 @@ from actlab.pytorch.subjects import Subject, named_layers
 from actlab.pytorch.tracer import Observer, Tracer
 from actlab.records.models import Blowup
 from actlab.traces.attributes import Logits
-from actlab.traces.graph import Node, in_order
+from actlab.traces.graph import Export, Node, in_order
 from actlab.traces.readings import Moments
 from actlab.traces.trace import Trace
 from actlab.traces.trunk import after_all_weights, loops, scans, trunk_to, trunks_to
@@ -50,6 +50,7 @@ class Setup:
     backward: bool = True
     keeps_values: bool = True  # whether the graph keeps what a backward pass would need
     twin: bool = False  # other noise, and only the samples
+    altered: frozenset[int] = frozenset()  # the places of the exports that hand out other numbers
     only_from: int | None = None  # start the backward pass at the node with this index, whatever the loss
 
 
@@ -68,6 +69,8 @@ class Pass(Trace):
     targets: list[float] | None  # the sizes of what a real loss compares the output with
     comparisons: dict[Node, Comparison]  # those in the loss
     inputs: list[Tensor]  # their nodes are the first
+    exports: list[Export]
+    batch_is_known: bool  # as the sampler found
     has_positions: bool  # as the sampler found
     blind_spot: str | None  # as the tracer found
     input_signs: dict[str, str]  # by these a check tells one draw of the inputs from another
@@ -81,6 +84,12 @@ class Pass(Trace):
     @property
     def is_random(self) -> bool:
         return self.noise is not None
+
+    @property
+    def trained(self) -> set[str]:
+        """The model's own trainable parameters, if gradients were asked for."""
+        names = (name for name, each in self.parameters.items() if each.requires_grad and "#" not in name)
+        return set(names) if self.setup.gradients else set()
 
     @property
     def unseen(self) -> list[str]:
@@ -117,6 +126,7 @@ def _arranged(subject: Subject, setup: Setup) -> ModelCopy:
 
 def _tracing(copy: ModelCopy, setup: Setup, sampler: Sampler, observer: Observer) -> tuple[Tracer, ModuleHooks]:
     tracer = Tracer(copy.stand_ins, sampler, observer, starts_gradients=not setup.as_written)
+    tracer.altered = setup.altered
     for tensor in copy.input_tensors:
         tracer.enter(tensor)
     return tracer, ModuleHooks(tracer, copy.model, frozenset(map(copy.counterpart, setup.watch)))
@@ -217,6 +227,8 @@ def _traced(original: Subject, setup: Setup, devices: list[torch.device]) -> Pas
         targets=None if loss is None else sampler.targets,
         comparisons={node: sampler.comparisons[node] for node in in_order(sampler.comparisons.keys() & in_the_loss)},
         inputs=copy.input_tensors,
+        exports=tracer.exports,
+        batch_is_known=sampler.batch_is_known,
         has_positions=sampler.has_positions,
         blind_spot=tracer.blind_spot,
         input_signs=input_signs,

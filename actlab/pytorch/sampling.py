@@ -36,9 +36,10 @@ class Sampler:
         self.targets: list[float] = []  # the size of each tensor that a loss compares the output with
         self.sizes = (0, 0)  # of the input's first two axes
         self.batch = 0  # which of those two it is
+        self.batch_is_known = False  # whether a function has shown that
         self.comparisons: dict[Node, Comparison] = {}
         self.has_positions = False  # whether what was added to the input shows that its second axis is no batch
-        self._in_full, self._reads, self._batch_is_known = in_full and reads, reads, False
+        self._in_full, self._reads = in_full and reads, reads
         self._hooked: set[Node] = set()
         self._met: set[tuple[Operand, ...]] = set()  # the weights whose input has been sampled
 
@@ -70,18 +71,18 @@ class Sampler:
 
     def note_batch(self, call: Call, first: Node, constants: Sequence[tuple[Tensor, Constant]]) -> None:
         """Take the batch to be where the first function that has a view on it expects it."""
-        if call.name in functions.SUMS and constants and not self._batch_is_known and first.axes.leading == (0, 1):
+        if call.name in functions.SUMS and constants and not self.batch_is_known and first.axes.leading == (0, 1):
             self.has_positions |= axes.varies_along_the_second(tuple(constants[0][0].shape), first.shape)
         if (
             call.name in functions.RECURRENT
             and isinstance(call.args[1], Tensor)
             and not call.args[1].is_floating_point()
         ):
-            is_packed_input = self.sizes[0] == len(call.args[0]) and not self._batch_is_known
+            is_packed_input = self.sizes[0] == len(call.args[0]) and not self.batch_is_known
             self.sizes = (int(call.args[1][0]), 0) if is_packed_input else self.sizes
-        if not self._batch_is_known and (axis := axes.batch_axis_of(call.name, call.args)) is not None:
-            self._batch_is_known = axis in first.axes.leading
-            self.batch = first.axes.leading.index(axis) if self._batch_is_known else 0
+        if not self.batch_is_known and (axis := axes.batch_axis_of(call.name, call.args)) is not None:
+            self.batch_is_known = axis in first.axes.leading
+            self.batch = first.axes.leading.index(axis) if self.batch_is_known else 0
 
     def read_arguments(self, call: Call, role: Role, signals: Mapping[Node, Tensor]) -> Attributes:
         """Read the signals that a call is about to use, and return what is measured of the call itself."""

@@ -1,6 +1,6 @@
 """Watching every function that a model calls, to build its graph."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -18,7 +18,7 @@ from actlab.pytorch.sampling import Sampler
 from actlab.pytorch.source_lines import current_line
 from actlab.traces import axes, functions
 from actlab.traces.functions import Role
-from actlab.traces.graph import Constant, Node, Operand, Scope, in_order
+from actlab.traces.graph import Constant, Export, Node, Operand, Scope, in_order
 
 Observer = Callable[[Node, Tensor], None]  # hears of each new node, with its tensor
 
@@ -36,6 +36,8 @@ class Tracer(FunctionMode):
         super().__init__()
         self.nodes: list[Node] = []
         self.steps: dict[Node, Callable[..., Tensor]] = {}  # how to redo an elementwise step or a move with new values
+        self.exports: list[Export] = []
+        self.altered: Collection[int] = ()  # the places of the exports that are to hand out other numbers
         self.scopes = [Scope("")]  # the modules that are running, outermost first
         self.in_loss = False  # whether the model is done, and the user's loss is running
         self.blind_spot: str | None = None  # why some work couldn't be watched, if that is known
@@ -124,6 +126,8 @@ class Tracer(FunctionMode):
             place = "loss" if self.in_loss else UNREGISTERED + self.scopes[-1].module
             args, keywords = map_tensors((args, keywords), partial(self.origins.stand_in, place))
             tensors = list(tensors_in((args, keywords)))
+        if name in functions.EXPORTING and function is not Tensor.float:  # x.float() is a cast, and float(x) is not
+            function = self._export(function, name, tensors[name == "new_tensor" :])
         if name in functions.EXPOSING:
             return self._expose(Call(function, name, args, keywords))
         call = Call(function, name, args, keywords)
@@ -143,6 +147,17 @@ class Tracer(FunctionMode):
         for tensor in tensors_in(args[0] if name == "setitem" else result):
             self.origins.note(tensor, self.origins.constant(name, tensor, constants))
         return result
+
+    def _export(self, function: Any, name: str, tensors: list[Tensor]) -> Any:
+        """Note that a call hands out values without their gradient, and return the function that is to do so."""
+        floats = ((each, self.origins.of(each)) for each in tensors if each.is_floating_point())
+        learned = [(each, origin) for each, origin in floats if isinstance(origin, Node) or (origin and origin.origins)]
+        if not learned:
+            return function
+        tensor, origin = learned[-1]
+        value = tensor.item() if tensor.numel() == 1 and tensor.requires_grad else None
+        self.exports.append(Export(origin, name, self.scopes[-1], current_line(), value))
+        return adjustments.with_other_numbers(function) if len(self.exports) - 1 in self.altered else function
 
     def _expose(self, call: Call) -> Any:
         """Hand out a tensor's memory. What is then read or written there passes no operator."""

@@ -8,6 +8,9 @@ class Cause(Enum):
     RESHAPE = auto()  # a reshape deals one sample's values out to others
     OVER_THE_BATCH = auto()  # a softmax, attention or recurrence runs along the batch
     OVER_THE_ROWS = auto()  # the same, where the input may as well be one sequence
+    POOLED_BATCH = auto()  # a mean, sum or maximum is taken over the batch
+    POOLED_ROWS = auto()  # the same, where the input may as well be one set
+    TIME_FIRST = auto()  # no fault, unless the input is batch-first; the numbers: its first two sizes
     LEFT_SORTED = auto()  # the batch is sorted, and its labels are not
     SEES_AHEAD = auto()
     UNSHIFTED = auto()
@@ -22,6 +25,7 @@ class Cause(Enum):
     SAMPLED = auto()
     CUT_TERM = auto()
     DETACHED_TERM = auto()
+    EXPORTED_TERM = auto()  # it was made a plain number, as by item()
     RAW_INPUT = auto()  # the numbers: its mean and deviation
 
 

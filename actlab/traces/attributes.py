@@ -38,7 +38,10 @@ class Attributes:
     groups: int = 1  # a convolution's
     is_strided: bool = False
     mixes_along: int | None = None  # the axis of a softmax, or of a recurrent layer's steps
+    pools: tuple[int, ...] = ()  # the axes of a mean, sum or maximum, if it names any
     broadcast: tuple[tuple[int, ...], tuple[int, ...]] | None = None  # such as (N, 1) and (N,), which give (N, N)
+    targets_per_answer: int = 1  # for a loss that broadcasts its prediction
+    negates: bool = False  # whether a sum or a product has a negative number as its factor
     has_positive_input: bool = False  # for a loss that takes logarithms of probabilities
     is_sample: bool = False  # whether it is drawn at random in a way that passes no gradient, though another would
     is_zero: bool = False  # for a derivative that the model's own code takes

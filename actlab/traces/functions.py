@@ -39,7 +39,8 @@ CURVES = _names(
 )
 DIFFERENCES = _names("sub rsub subtract")
 SUMS = DIFFERENCES | {"add", "radd"}
-PRODUCTS = _names("mul rmul multiply div truediv rtruediv rdiv divide true_divide")
+QUOTIENTS = _names("div truediv rtruediv rdiv divide true_divide")
+PRODUCTS = QUOTIENTS | _names("mul rmul multiply")
 STEPPED = _names("round floor ceil trunc sign sgn heaviside floor_divide floordiv")  # their slope is zero
 SINGULAR = _names("log log1p log2 log10 sqrt rsqrt acos asin atanh div truediv rdiv rtruediv reciprocal")
 ELEMENTWISE = ACTIVATIONS | CURVES | SUMS | PRODUCTS | {"neg"}
@@ -60,6 +61,7 @@ CELLS = frozenset(f"{name}_cell" for name in RECURRENT)
 NORMS = _names("layer_norm rms_norm batch_norm group_norm instance_norm normalize")
 SOFTMAXES = _names("softmax log_softmax softmin")
 REDUCTIONS = _names("mean sum var std norm vector_norm var_mean")
+POOLINGS = _names("mean nanmean sum nansum max amax min amin median logsumexp")
 ROUTING = _names("topk argmax argsort sort multinomial max")
 LOSSES = _names(
     "cross_entropy nll_loss binary_cross_entropy binary_cross_entropy_with_logits mse_loss l1_loss smooth_l1_loss "
@@ -81,6 +83,7 @@ FRESH = _names(
 )
 TAKES_A_MODEL = _names("type_as to view_as reshape_as expand_as")  # their other tensors give only a format or shape
 EXPOSING = _names("numpy array dlpack data_ptr storage untyped_storage")  # they hand out the memory itself
+EXPORTING = _names("item float tolist numpy array tensor new_tensor")  # they hand out values without their gradient
 _IN_PLACE = _names("iadd isub imul itruediv idiv ipow")
 
 

@@ -98,6 +98,17 @@ class Node:
         return next((each for each in self.operands if each.slot == slot), None)
 
 
+@dataclass(frozen=True)
+class Export:
+    """A call, such as `item()`, that hands out a tensor's values without their gradient."""
+
+    origin: Node | Constant
+    function: str
+    scope: Scope
+    line: str | None
+    value: float | None  # if it is one number, and had a gradient
+
+
 def reach(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> set[T]:
     found = set(starts)
     waiting = list(found)

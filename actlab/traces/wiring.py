@@ -14,6 +14,8 @@ from actlab.traces.trunk import after_all_weights
 _LINEAR_ROLES = (Role.WEIGHT, Role.NORM, Role.AFFINE, Role.SUM, Role.CONCATENATION, Role.MOVE, Role.ELEMENTWISE)
 _MASKING_ROLES = (Role.SUM, Role.AFFINE, Role.MOVE, Role.ELEMENTWISE)
 _TOTALS = ("mean", "sum")
+_CUTS = {"tensor": Cause.EXPORTED_TERM, **dict.fromkeys(functions.DETACHING, Cause.DETACHED_TERM)}
+_FLAT = functions.STEPPED | {"tensor"}  # torch.tensor makes a copy that starts a graph of its own
 _WAVES = ("sin", "cos")
 _SAMPLING_STEPS = 8  # calls that a distribution makes to draw a sample
 _RAW_INPUT, _SWAMPED = 20, 5  # sizes: of an input, and of the first layer that it meets
@@ -53,13 +55,22 @@ def broadcasts(trace: Trace) -> Iterator[Flaw]:
                 yield Flaw(Cause.BROADCAST, node, (node.attributes.broadcast[0][0],))
 
 
+def _adds_up(node: Node) -> bool:
+    """Return whether a step only adds, scales or gathers terms, and passes a gradient back to them."""
+    scales = node.role in (Role.ELEMENTWISE, Role.AFFINE, Role.MOVE) and not node.is_nonlinear
+    adds = node.function in functions.SUMS or node.function in _TOTALS or node.role is Role.CONCATENATION
+    return (scales or adds) and bool(node.parents) and node.has_gradient_path
+
+
+def steps_that_add_up(loss: Node) -> set[Node]:
+    return set(filter(_adds_up, reach([loss], lambda node: node.parents if _adds_up(node) else ())))
+
+
 def _terms(node: Node) -> Iterator[tuple[Node, bool]]:
     """Yield the terms that add up to a loss, and whether each is subtracted."""
     waiting, seen = [(node, False)], {node}
     for term, is_subtracted in waiting:
-        scales = term.role in (Role.ELEMENTWISE, Role.AFFINE, Role.MOVE) and not term.is_nonlinear
-        adds = scales or term.role in (Role.SUM, Role.CONCATENATION) or term.function in _TOTALS
-        if not (adds and term.parents and term.has_gradient_path):
+        if not _adds_up(term):
             yield term, is_subtracted
             continue
         for place, parent in enumerate(term.parents):
@@ -68,13 +79,17 @@ def _terms(node: Node) -> Iterator[tuple[Node, bool]]:
                 waiting.append((parent, is_subtracted or (place > 0 and term.function in functions.DIFFERENCES)))
 
 
+def terms_of(node: Node) -> set[Node]:
+    return {term for term, _ in _terms(node)}
+
+
 def is_a_term(node: Node, trace: Trace) -> bool:
     """Return whether a call is one of the terms that add up to the loss, and not just a step towards one."""
-    return trace.loss is None or any(term is node for term, _ in _terms(trace.loss))
+    return trace.loss is None or node in terms_of(trace.loss)
 
 
 def _has_no_slope(node: Node) -> bool:
-    return node.function in functions.STEPPED or node.attributes.is_zero or not node.is_continuous
+    return node.function in _FLAT or node.attributes.is_zero or not node.is_continuous
 
 
 def _cut_in(term: Node, trainable: set[Node]) -> Node | None:
@@ -106,8 +121,9 @@ def idle_terms(trace: Trace, trainable: set[Node]) -> Iterator[Flaw]:
     for term, is_subtracted in terms:
         if (cut := _cut_in(term, trainable)) is None or cut.attributes.is_zero:
             continue
-        if len(terms) > 1 and not ((is_subtracted and not _has_no_slope(cut)) or cut.attributes.is_sample):
-            yield Flaw(Cause.DETACHED_TERM if cut.function in functions.DETACHING else Cause.CUT_TERM, cut)
+        is_a_baseline = is_subtracted and (cut.function in _CUTS or not _has_no_slope(cut))
+        if len(terms) > 1 and not (is_a_baseline or cut.attributes.is_sample):
+            yield Flaw(_CUTS.get(cut.function, Cause.CUT_TERM), cut)
 
 
 def samples_without_gradients(trace: Trace, trainable: set[Node]) -> Iterator[Flaw]:

@@ -38,6 +38,15 @@ _MIXING = {
         "Move the batch's axis first with transpose or permute, and only then reshape.",
     ),
     Cause.OVER_THE_BATCH: Words("One sample's output depends on other samples: this {function} runs along the batch."),
+    Cause.POOLED_BATCH: Words(
+        "One sample's output depends on other samples: this {function} is taken over the batch.",
+        "Take it over the axis of the steps or the features, such as dim=1.",
+    ),
+    Cause.POOLED_ROWS: Words(
+        "Each row's output depends on other rows: this {function} takes the input's rows as the items of one set.",
+        "If the rows are separate samples, take it over the features, with dim=1.",
+        WARNING,
+    ),
     Cause.LEFT_SORTED: Words(
         "One sample's output meets another sample's label: this {function} sorts the batch, and it is never put back.",
         "Undo the sort on the output with output[order.argsort()], or pack with enforce_sorted=False.",
@@ -91,6 +100,10 @@ IDLE_TERMS = wiring_test(
             "A term of the loss gives no gradient: none passes back through this {function}.",
             "Compute the term from the outputs themselves: with no argmax, threshold or no_grad(), and with "
             "create_graph=True in any autograd.grad.",
+        ),
+        Cause.EXPORTED_TERM: Words(
+            "A term of the loss gives no gradient: this {function}() turns it into a constant.",
+            "Add the tensor itself to the loss, join several with torch.stack, and keep plain numbers for logging.",
         ),
         Cause.DETACHED_TERM: Words(
             "A term of the loss gives no gradient: it is detached here.", "Remove the detach(), or the term.", WARNING
