@@ -152,7 +152,7 @@ def time_first_transformer():
 @lookalike
 def time_first_contrastive_pairs():
     model = Part(lambda self, x: (codes := self.gru(x)[0].mean(0)) @ codes.T, gru=nn.GRU(8, WIDTH))
-    return model, series().transpose(0, 1), lambda scores: F.cross_entropy(scores, torch.arange(BATCH))
+    return model, series(STEPS), lambda scores: F.cross_entropy(scores, torch.arange(STEPS))
 
 
 @lookalike

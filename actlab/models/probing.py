@@ -121,8 +121,7 @@ def _notes(examination: Examination) -> Iterator[str]:
     for steps, samples in (each.numbers for each in examination.experiments if each.cause is Cause.TIME_FIRST):
         yield (
             f"The model takes its input's first axis for time, so the batch was read as {steps} steps of {samples} "
-            f"samples. If it is {steps} samples of {samples} steps, the model mixes them: set batch_first=True, and "
-            "pool with dim=1."
+            "samples. If that axis holds the samples, the model mixes them: set batch_first=True, and pool with dim=1."
         )
     if unseen := (run := examination.judged.run).unseen:
         where = run.blind_spot or "in code that calls none of PyTorch's Python functions"

@@ -151,6 +151,13 @@ def _spreading(source: Node, axis: int, nodes: set[Node], experiment: Experiment
     return experiment.changes(source, partial(_replace_sample, axis), nodes, partial(_spreads, source.shape[axis]))
 
 
+def _scores_pairs(source: Node, axis: int, on_the_way: set[Node], experiment: Experiment) -> bool:
+    """Return whether the samples stay apart until they are scored against one another, as for a contrastive loss."""
+    run = experiment.run
+    node = first_wrong(run.main.path[-1], _spreading(source, axis, on_the_way, experiment))
+    return node.role is Role.MIX and _cause(run, source, node, source.shape[axis]) is None
+
+
 def _mixing_of(source: Node, experiment: Experiment) -> Iterator[Flaw]:
     """Yield the step that mixes the samples, unless they stay apart along an axis that may be the batch."""
     run = experiment.run
@@ -166,7 +173,8 @@ def _mixing_of(source: Node, experiment: Experiment) -> Iterator[Flaw]:
         if pool := _wrong_pool(source, axis, steps, told, experiment):
             suspects[axis] = pool
         elif has_lost_the_batch or _has_rows_for(output, source, axis):
-            if (spreads := _spreading(source, axis, {output}, experiment).get(output)) is False:
+            spreads = _spreading(source, axis, {output}, experiment).get(output)
+            if spreads is False or (spreads and axis == 1 and _scores_pairs(source, axis, on_the_way, experiment)):
                 if axis == 1 and told is None:
                     yield Flaw(Cause.TIME_FIRST, source, source.shape[:2])
                 return
@@ -174,7 +182,7 @@ def _mixing_of(source: Node, experiment: Experiment) -> Iterator[Flaw]:
                 suspects[axis] = None
     if not suspects:
         return
-    axis = max(suspects) if told == 1 else min(suspects)
+    axis = min(suspects)
     if node := suspects[axis]:
         cause = _cause_of_pooling(run, source, node, axis)
     else:
