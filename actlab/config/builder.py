@@ -16,6 +16,7 @@ from actlab.network.formulas import parse_activation
 from actlab.network.initializers import asks_for_tuning, is_initializer
 from actlab.network.settings import Settings
 from actlab.network.stack import Inputs, Stack
+from actlab.wording import plural
 
 if TYPE_CHECKING:
     from actlab.data.datasets import Dataset
@@ -98,7 +99,7 @@ class Builder:
         if keys.input_features not in (None, features.shape[1]):
             raise ActlabError(f"input_features: found {keys.input_features}, but the data has {features.shape[1]}")
         if batch > len(features):
-            raise ActlabError(f"batch: found {batch}, but the data has only {len(features)} rows")
+            raise ActlabError(f"batch: found {batch}, but the data has only {plural(len(features), 'row')}")
         if (address := (self.dataset(keys), keys.scaling)) not in self._scaled:
             from actlab.data.datasets import scale
 

@@ -208,7 +208,7 @@ def training_outcome(training: Training) -> str:
     diverged = f"diverged in {len(training.diverged)} of {plural(seeds, 'seed')}"
     if np.isnan(accuracy) or 2 * len(training.diverged) > seeds:
         return f"{diverged} {rate}"
-    outcome = f"reached {accuracy:.1%} held-out accuracy {rate} (chance is {training.chance:.0%})"
+    outcome = f"reached {accuracy:.1%} held-out accuracy {rate} (the best blind guess gets {training.chance:.0%})"
     return f"{outcome}, but {diverged}" if training.diverged else outcome
 
 
