@@ -636,7 +636,7 @@ def test_notes_under_a_short_table_dont_choose_the_separator(here):
 
 
 def test_a_footnote_is_skipped_and_counted(here):
-    data = read(here, rents() + "\nSource: own survey\n")
+    data = read(here, rents() + "\nSource: Smith, 2020\n")
     assert_rents(data)
     assert "below the table are skipped: 9 (1 in all)" in data.notes[1]
 
@@ -657,3 +657,58 @@ def test_a_serial_number_with_a_gap_is_left_out(tmp_path):
     rows = [f"{'' if row == 9 else row},{row % 7}.5,{'ab'[row % 2]}" for row in range(300)]
     (path := tmp_path / "gap.csv").write_text("\n".join(["k,a,label", *rows]))
     assert load_dataset(str(path), None, False).features.shape == (300, 1)
+
+
+def loose_blocks(share):
+    """Three classes in blocks of 100, in which this share of the labels is drawn anew."""
+    generator = np.random.default_rng(4)
+    return [generator.choice(list("abc")) if generator.random() < share else "abc"[at // 100] for at in range(300)]
+
+
+def test_a_serial_number_that_was_typed_twice_is_left_out(here):
+    data = noise_with(here, "k", np.maximum(np.arange(300), 1), SHUFFLED, loose_blocks(0.2))
+    assert data.features.shape == (300, 1) and "`columns`" in data.notes[-1]
+
+
+def test_numbers_with_two_rows_each_are_asked_about_and_ages_are_not(here):
+    with pytest.raises(actlab.ActlabError, match="'k' may number the rows"):
+        noise_with(here, "k", np.arange(300) // 2, SHUFFLED, loose_blocks(0.2))
+    ages = np.sort(np.random.default_rng(5).integers(18, 90, 300))
+    assert noise_with(here, "k", ages, SHUFFLED, loose_blocks(0.2)).features.shape == (300, 2)
+    assert "gives the label away" in noise_with(here, "k", IDS * 1009, SHUFFLED, loose_blocks(0.2)).notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("content", "lines"),
+    [
+        (rents() + "3,1205,Mean\n1.4,640,SD\n", (8, 9)),
+        (rents() + "18,7230,all\n6,6,Count\n", (8, 9)),
+        (rents("rooms,rent,label\n18,7230,all"), (2,)),
+    ],
+)
+def test_rows_of_statistics_are_named_together(here, content, lines):
+    with pytest.raises(actlab.ActlabError, match=f"`skip_rows: {','.join(map(str, lines))}`"):
+        read(here, content)
+    assert_rents(read(here, content, skip_rows=lines))
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (rents("all rooms rent label", "{0} {1} {2}"), "row 1 has 4 names, and the rows below it have 3 cells"),
+        (rents(row="{0},5,{1},50,{2}"), "row 1 has 3 names, and the rows below it have 5 cells"),
+        (rents() + "rent,rooms,label\n700,2,a\n", "row 8 names the columns in another order"),
+    ],
+)
+def test_names_that_dont_fit_the_rows_are_refused(here, content, cause):
+    with pytest.raises(actlab.ActlabError, match=cause):
+        read(here, content)
+
+
+def test_a_last_column_of_remarks_is_no_label(here):
+    rows = [[*row, "late" if at == 3 else ""] for at, row in enumerate([*ROWS, *ROWS])]
+    assert load(here, text(rows, [*HEADER, "remark"]), None).classes == ("a", "b")
+
+
+def test_a_row_that_is_a_sum_by_chance_is_data(here):
+    assert len(read(here, "sign\n" + "1\n-1\n" * 5 + "1\n1\n").features) == 12

@@ -1,7 +1,7 @@
 """What in a table could be read two ways. Each is refused, with the key that settles it."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,8 @@ from actlab.errors import ActlabError
 from actlab.scaled import Array
 
 _GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")  # its mark may part decimals or thousands
-_SUMMARY = re.compile(r"(?i)(grand )?(totals?|sum|summe|gesamt|mean|average)\W*")
+_SUMMARY = re.compile(r"(?i)(grand |sub)?(totals?|sum|summe|gesamt|mean|average|median|min(imum)?)\W*|subtotal.*")
+_FOOT = 8  # rows of statistics that may close a table
 _MOST_REPEATED = 0.99  # where a greater share of a column's cells repeat, a cell that stands alone is no class
 _LEAST_ROWS = 5  # from which a row that sums the others, or lies far from them, is unlikely to be chance
 
@@ -42,18 +43,31 @@ def refuse_thousands(texts: dict[int, pd.Series], columns: Columns, mark: str | 
         columns.notes.append(f"In {listed(assumed)}, {mark or '.'!r} is taken to mark decimals. If not, set `decimal`.")
 
 
-def refuse_totals(features: Array, texts: pd.DataFrame) -> None:
-    """Refuse a row that is called a total in a column of text, or that sums the rest."""
-    totals = []
-    for column in texts:
-        cells = texts[column].tolist()
-        totals += [cells.index(cell) for cell in set(cells) if cell[:8].lower() == "subtotal"]
-        if _SUMMARY.fullmatch(cells[-1]) and cells.count(cells[-1]) == 1:
-            totals.append(len(cells) - 1)
-    summed = np.allclose(np.nansum(features[:-1], axis=0), features[-1], rtol=1e-3, atol=0)
-    if totals or (summed and np.count_nonzero(features[:-1].any(axis=1)) >= _LEAST_ROWS):
-        line = texts.index[min(totals, default=-1)]
-        raise ActlabError(f"row {line} sums up the rows above it. Leave it out with `skip_rows: {line}`.")
+def _sums_up(row: Array, others: Array) -> bool:
+    """Return whether a row is the others' sum, and too large to be one of them. Signs of +1 and -1 add up to 1 too."""
+    if not np.allclose(others.sum(axis=0), row, rtol=1e-3, atol=0):
+        return False
+    return bool(np.count_nonzero(others.any(axis=1)) >= _LEAST_ROWS and (abs(row) > abs(others).max(axis=0)).any())
+
+
+def refuse_totals(features: Array, texts: pd.DataFrame, skipped: Sequence[int]) -> None:
+    """Refuse the rows that sum up the others, as their names or their numbers show. Any that follow go with them."""
+    count, features = len(features), np.nan_to_num(features)
+    foot = range(max(count // 2, count - _FOOT), count)
+    found = set()
+    for cells in (texts[column].tolist() for column in texts):
+        names = {cell for cell in set(cells) if _SUMMARY.fullmatch(cell)}
+        names = {name for name in names if name.lower().startswith("sub") or cells.count(name) == 1}
+        rows = [row for row, cell in enumerate(cells) if cell in names] if names else []
+        found |= {row for row in rows if row == 0 or row in foot or cells[row].lower().startswith("sub")}
+    for row, others in [(0, features[1:]), *((row, features[:row]) for row in foot)]:
+        if _sums_up(features[row], others):
+            found.add(row)
+    if found:
+        closing = foot[min(found.intersection(foot), default=count) - foot.start :]
+        lines = texts.index[sorted(found.union(closing))].tolist()
+        advice = f"`skip_rows: {','.join(map(str, sorted([*skipped, *lines])))}`"
+        raise ActlabError(f"row {lines[0]} sums up other rows. Leave out all such rows with {advice}.")
 
 
 def refuse_numeric_header(features: Array, cells: Array, texts: pd.DataFrame) -> None:

@@ -77,13 +77,14 @@ class Columns:
         if not self._wanted and set(self.features).difference(columns):
             self._remove(reason, columns)
 
-    def choose(self, words: Collection[int] = (), empty: Collection[int] = ()) -> None:
-        """Settle the label and the features as far as names do. `words` are the columns that hold no number."""
+    def choose(self, words: Collection[int] = (), sparse: Collection[int] = ()) -> None:
+        """Settle the label and the features as far as names do. `words` hold no number, and `sparse` few cells."""
         ids = {column for column, title in enumerate(self.header) if _ID_NAME.fullmatch(title)}
         if any(self.header) and not self.header[0]:
             ids.add(0)  # the row index of pandas or R
-        free = sorted(set(self.features).difference(ids, empty, self._wanted))
+        free = sorted(set(self.features).difference(ids, self._wanted))
         named = [column for column in free if self._folded[column] in LABEL_NAMES]
+        free = [column for column in free if column not in sparse]
         if self.label is None and (named or (free and self.reading.labelled)):
             self.label = (named or free)[-1]
             name = self.names[self.label]
@@ -100,6 +101,8 @@ class Columns:
         """Leave out the features that number the rows."""
         serials = [column for column in self.features if is_serial(table[:, column], self.header[column])]
         self.leave_out("it numbers the rows", serials)
+        if not set(serials).issubset(self.features):
+            self.notes[-1] += " To keep such a column, list the features with `columns`."
 
     def check_for_leaks(self, table: Array, labels: Array) -> None:
         """Refuse to train on what may be a serial number, and note any other feature that gives the label away."""
@@ -110,4 +113,4 @@ class Columns:
                 raise ActlabError(f"{cause}. Leave it out with `ignore`, or list the features with `columns`.")
         if telling := [self.names[column] for column in unasked if gives_label_away(table[:, column], labels)]:
             advice = "If such a column is no measurement, `ignore` it."
-            self.notes.append(f"One column alone all but gives the label away: {listed(telling)}. {advice}")
+            self.notes.append(f"One column alone mostly gives the label away: {listed(telling)}. {advice}")

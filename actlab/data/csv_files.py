@@ -38,8 +38,8 @@ def _settle_text(texts: pd.DataFrame, numbers: Array, columns: Columns) -> None:
         if column in columns.features and len(cells):
             line, cell = next(cells.items())
             advice = "A file has one decimal mark, which `decimal` names." if is_number(cell) else CORRECT_IT
-            if line == 1:
-                advice += " If the row names the columns, set `header` to true."
+            if line == texts.index[0]:
+                advice += " If the row names the columns, leave out any above it instead, and set `header` to true."
             cause = f"expected a number, found {shown(cell)} ({len(cells):,} in the column). {advice}"
             raise columns.cell_error(line, column, f"{cause} `ignore` leaves out the column.")
 
@@ -84,15 +84,15 @@ def read_csv(path: Path, reading: ReadingKeys) -> tuple[Columns, Array, Array | 
     columns = Columns(table.header, len(table.header), reading)
     columns.notes += table.notes
     words = [column for column, cells in enumerate(head.T) if not any(map(is_number, cells))]
-    blank = table.text([column for column in words if not any(head[:, column])])
-    columns.choose(words, empty=[column for column, cells in blank.items() if not any(cells)])
+    blank = table.text([column for column in words if not all(head[:, column])]).eq("").mean()
+    columns.choose(words, sparse=[column for column, share in blank.items() if share > 0.5])
     numbers, texts = _numbers(table, head, columns, words)
     _settle_text(texts, numbers, columns)
     for row, place in np.argwhere(np.abs(numbers[:, columns.features]) > LARGEST)[:1]:
         cause = f"expected a number within 1e100, found {numbers[row, columns.features[place]]}. {CORRECT_IT}"
         raise columns.cell_error(lines[row], columns.features[place], cause)
     columns.leave_out_serials(numbers)
-    refuse_totals(numbers[:, columns.features], texts)
+    refuse_totals(numbers[:, columns.features], texts, reading.skip_rows or ())
     gaps = _gaps(numbers, texts, columns)
     complete = np.flatnonzero(~gaps.any(axis=1))
     if not any(table.header) and reading.header is None and columns.features and not gaps[0].any():

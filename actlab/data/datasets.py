@@ -116,8 +116,8 @@ def _read(source: str, reading: ReadingKeys) -> tuple[Columns, Array, Array | No
         digits = import_extra("sklearn.datasets", "datasets", "digits").load_digits()
         return _from_arrays(digits.data, digits.target, reading)
     path = Path(source)
-    if path.suffix.lower() not in (".csv", ".tsv", ".txt", ".npy", ".npz"):
-        raise unknown("data", path.name, ["spirals", "digits", "a .csv file", "a .npy file", "a .npz file"])
+    if path.suffix.lower() not in (".csv", ".tsv", ".txt", ".data", ".dat", ".npy", ".npz"):
+        raise unknown("data", path.name, ["spirals", "digits", "a table saved as .csv", "a .npy file", "a .npz file"])
     try:
         if not path.is_file():
             raise ActlabError(f"there is no file {source}")
@@ -155,10 +155,8 @@ def _check_trainable(classes: tuple[str, ...], rows: int) -> None:
     for name in classes:
         if len(name) > 1 and (twin := spelt.setdefault(name.casefold().rstrip("."), name)) != name:
             raise ActlabError(f"the labels {shown(twin)} and {shown(name)} may be one class or two. Respell one.")
-    if rows < 10:
-        raise ActlabError(f"training needs at least 10 rows, found {rows}")
     if not 2 <= len(classes) <= max(2, rows // 3):
-        found = f"the label has {len(classes)} different values in {rows} rows"
+        found = f"the label has {plural(len(classes), 'different value')} in {rows} rows"
         raise ActlabError(f"{found}, so it isn't a set of classes. Name the right column with `target`.")
 
 
@@ -194,6 +192,8 @@ def load_dataset(source: str, target: str | None, labelled: bool, **keys: Any) -
     if labelled:
         if indices is None:
             raise ActlabError("no column is left for the label. Name one with `target`.")
+        if len(features) < 10:
+            raise ActlabError(" ".join([f"training needs at least 10 rows, found {len(features)}.", *columns.notes]))
         _check_trainable(classes, len(features))
         columns.check_for_leaks(table, indices)
     notes = [_summary(columns, len(features), classes), *columns.notes]

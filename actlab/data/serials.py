@@ -15,10 +15,12 @@ _LEAST_COUNTED = 5  # values from which a column that counts is unlikely to be c
 _LEAST_SHUFFLED = 20  # the same in shuffled rows; Anscombe's x is 4 to 14, each once
 _LEAST_DISTINCT = 0.2  # values for each row: a serial number has a few rows each, and a score or an age has many
 _LEAST_REPEATS = 4.6  # where chance gives this many equal pairs, 99 columns of measurements in 100 have one
+_SLIPS = 0.02  # the share of serial numbers that may have been typed twice
 _UNEVEN = 0.2  # how far rounding may spread a clock's steps, as a share of one; sorted measurements spread over 1
 
 # Bounds on `_mixing`. Sorted classes with one label in twenty wrong have about 0.2, and few measurements reach 0.1.
 _TELLING, _IN_BLOCKS = 0.25, 0.1
+_IN_LOOSE_BLOCKS = 0.6  # for whole numbers that repeat evenly or never, as serial numbers do
 
 
 def _is_whole(values: Array) -> bool:
@@ -31,17 +33,23 @@ def _is_sorted(values: Array) -> bool:
 
 
 def is_serial(values: Array, title: str) -> bool:
-    """Return whether whole numbers never repeat, and count the rows, are named so, or lie too close for chance."""
+    """Return whether whole numbers hardly repeat, and count the rows, are named so, or lie too close for chance."""
     all_rows, values = len(values), values[~np.isnan(values)]
     rows = len(values)
-    if rows < _LEAST_COUNTED or not _is_whole(values) or len(np.unique(values)) < rows:
+    if rows < _LEAST_COUNTED or not _is_whole(values) or (repeats := rows - len(np.unique(values))) > _SLIPS * rows:
         return False
     if _SERIAL_NAME.fullmatch(title):
         return True
     if _is_sorted(values):
         return bool(np.ptp(values) < all_rows or title.lower().endswith("id"))
     repeats_by_chance = math.comb(rows, 2) / (np.ptp(values) + 1)
-    return bool(rows >= _LEAST_SHUFFLED and repeats_by_chance >= _LEAST_REPEATS)
+    return bool(rows >= _LEAST_SHUFFLED and repeats_by_chance >= _LEAST_REPEATS * (1 + repeats))
+
+
+def _repeats_evenly(values: Array) -> bool:
+    """Return whether all but a few values occur equally often. By chance, some would occur more often than others."""
+    counts = np.unique(values, return_counts=True)[1]
+    return bool(np.mean(counts != np.median(counts)) <= _SLIPS)
 
 
 def _mixing(values: Array, labels: Array) -> float:
@@ -54,8 +62,9 @@ def _mixing(values: Array, labels: Array) -> float:
 
 
 def gives_label_away(values: Array, labels: Array) -> bool:
-    """Return whether this column alone all but tells the label, in too many rows for that to be chance."""
-    return len(values) >= _LEAST_SHUFFLED and _mixing(values, labels) <= _TELLING
+    """Return whether this column alone mostly tells the label, in too many rows for that to be chance."""
+    bound = _IN_LOOSE_BLOCKS if _is_whole(values) and len(np.unique(values)) == len(values) else _TELLING
+    return len(values) >= _LEAST_SHUFFLED and _mixing(values, labels) <= bound
 
 
 def may_be_serial(values: Array, labels: Array) -> bool:
@@ -66,4 +75,7 @@ def may_be_serial(values: Array, labels: Array) -> bool:
         return False
     if _is_sorted(values):
         return distinct == len(values) or _mixing(values, labels) <= _TELLING
-    return distinct >= max(_LEAST_SHUFFLED, len(values) * _LEAST_DISTINCT) and _mixing(values, labels) <= _IN_BLOCKS
+    if distinct < max(_LEAST_SHUFFLED, len(values) * _LEAST_DISTINCT):
+        return False
+    has_several_rows_each = 2 * distinct <= len(values) and _repeats_evenly(values)
+    return _mixing(values, labels) <= (_IN_LOOSE_BLOCKS if has_several_rows_each else _IN_BLOCKS)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from actlab.data.cells import CORRECT_IT, counted, is_number
+from actlab.data.cells import CORRECT_IT, counted, is_number, listed, shown
 from actlab.data.columns import LABEL_NAMES, ReadingKeys
 from actlab.data.marks import SEPARATORS
 from actlab.errors import ActlabError
@@ -98,7 +98,7 @@ def _separator(lines: list[str], reading: ReadingKeys) -> str:
 def _rows(lines: list[str], separator: str) -> tuple[Rows, dict[int, int]]:
     """Return the rows, and how many cells each has. Refuse a quote that takes in other rows, or is never closed."""
     padding = f"{separator} \t"
-    lines = [line.rstrip(padding) for line in lines]
+    lines = [(line.expandtabs() if separator == " " else line).rstrip(padding) for line in lines]
     reader = csv.reader([*lines, ""], delimiter=separator, skipinitialspace=True)
     rows, widths, start = {}, {}, 0
     try:
@@ -127,11 +127,19 @@ def _comments(marked: Rows, rows: Rows, separator: str) -> Rows:
     return {at: text for at, text in marked.items() if _split(text, separator)[0] == "#" or layout(text) not in layouts}
 
 
+def _misfit(line: int, names: int, width: int) -> ActlabError:
+    cause = f"row {line} has {names} names, and the rows below it have {plural(width, 'cell')}"
+    return ActlabError(f"{cause}. Put quotes round any cell that holds the separator, or list the row in `skip_rows`.")
+
+
 def _header(rows: dict[int, list[str]], reading: ReadingKeys) -> tuple[list[str], int | None, int]:
     """Return the names or as many blanks, the line that they are on, and the first line after any titles and names."""
     numeric = {line: cells for line, cells in rows.items() if any(map(is_number, cells))}
     if not numeric:
-        raise ActlabError("there are no rows of numbers. If the cells aren't parted rightly, set `separator`.")
+        last = listed([*map(shown, rows[max(rows)])]) if rows else "nothing"
+        raise ActlabError(
+            f"there are no rows of numbers; one holds {last}. If that is parted wrongly, set `separator`."
+        )
     width = max(multimode(map(len, numeric.values())))
     first = next(line for line, cells in rows.items() if len(cells) >= width or is_number(cells[0]))
     if width == 1:  # only its place tells a name from a title
@@ -146,17 +154,49 @@ def _header(rows: dict[int, list[str]], reading: ReadingKeys) -> tuple[list[str]
     short = above and len(above) == width - 1 and first - 1 not in numeric and len(row_names) == len(below)
     if short and not named and reading.header is not False:  # R writes no name over its row names
         return ["", *above], first - 1, first
+    if not named and reading.header is not False and above[1:] and first - 1 not in numeric:
+        raise _misfit(first - 1, len(above), width)
     if reading.header or (named and reading.header is None):
         return top + [""] * (width - len(top)), first, first + 1
     return [""] * width, None, first
+
+
+def _footnotes(rows: Rows, width: int, separator: str) -> list[int]:
+    """Return the last rows, as long as they are short, open with a word, and hold fewer numbers than is usual."""
+    counts = [sum(map(is_number, cells)) for cells in _first_rows(rows, separator).values()]
+
+    def is_a_footnote(line: int) -> bool:
+        cells = _split(rows[line], separator)
+        return len(cells) < width and not is_number(cells[0]) and sum(map(is_number, cells)) < median(counts)
+
+    return list(takewhile(is_a_footnote, reversed(rows)))
+
+
+def _repeats(rows: Rows, heading: str) -> list[int]:
+    """Return the rows that repeat the header, as where two files were joined. Refuse one with another order."""
+    alike = [line for line, text in rows.items() if len(text) == len(heading) and sorted(text) == sorted(heading)]
+    if reordered := [line for line in alike if rows[line] != heading and any(map(str.isalpha, heading))]:
+        raise ActlabError(f"row {reordered[0]} names the columns in another order. Give all the rows one order.")
+    return [line for line in alike if rows[line] == heading]
 
 
 def read_table(path: Path, reading: ReadingKeys) -> Table:
     lines = _read_lines(path, reading)
     separator = SEPARATORS[reading.separator] if reading.separator else _separator(lines, reading)
     rows, widths = _rows(lines, separator)
+    notes: list[str] = []
+
+    def note(kind: str, found: Collection[int]) -> None:
+        notes.extend([f"Rows {kind}: {counted(sorted(found))}."] if found else [])
+
+    def skip(kind: str, found: Collection[int]) -> None:
+        note(f"{kind} are skipped", found)
+        for line in found:
+            del rows[line]
+
     marked = {line: text for line, text in rows.items() if text[0] == "#" and _COMMENT.match(text)}
     comments = _comments(marked, rows, separator) if marked else {}
+    note("that open with # are read as data", marked.keys() - comments.keys())
     for line in comments:
         del rows[line]
     header, header_line, start = _header(_first_rows(rows, separator), reading)
@@ -164,29 +204,21 @@ def read_table(path: Path, reading: ReadingKeys) -> Table:
     if not header_line and reading.header is not False and len(names) == len(header):
         header = names  # numpy.savetxt writes its header as a comment
         comments.pop(start - 1, None)
-    heading = rows.pop(header_line) if header_line else None
+    note("that open with # are skipped", comments)
+    if header_line:
+        skip("that repeat the header", _repeats(rows, rows.pop(header_line)))
+    skip("above the table", [line for line in rows if line < start])
+    skip("below the table", _footnotes(rows, len(header), separator))
+    note("in `skip_rows` are skipped", reading.skip_rows or ())
+    note("whose quoted cell takes in the lines below", [line for line, text in rows.items() if "\n" in text])
 
-    def is_a_footnote(line: int) -> bool:
-        return widths[line] < len(header) and not any(map(is_number, _split(rows[line], separator)))
-
-    titles = sorted({*(line for line in rows if line < start), *takewhile(is_a_footnote, reversed(rows))})
-    repeats = [line for line, text in rows.items() if text == heading]
-    for line in [*titles, *repeats]:
-        del rows[line]
     if not rows:
         raise ActlabError("there are no rows under the header")
     if long := [line for line in rows if widths[line] > len(header)]:
         raise ActlabError(f"row {long[0]}: there are more than {plural(len(header), 'cell')}. {CORRECT_IT}")
+    if header_line and not any(widths[at] == len(header) or lines[at - 1].rstrip(" ")[-1] == separator for at in rows):
+        raise _misfit(header_line, len(header), max(widths[line] for line in rows))
     settled = reading.separator or reading.decimal or reading.target or reading.labelled or all(header)
     if not settled and separator == "," and len(header) == 2 and all(map(_ONE_OR_TWO.fullmatch, rows.values())):
         raise ActlabError(f"row {start} could be one number or two. Set `decimal` to comma for one, or else point.")
-    noted = {
-        "that open with # are read as data": [line for line in marked if line in rows],
-        "that open with # are skipped": list(comments),
-        "above or below the table are skipped": titles,
-        "that repeat the header are skipped": repeats,
-        "in `skip_rows` are skipped": reading.skip_rows,
-        "whose quoted cell takes in the lines below": [line for line, text in rows.items() if "\n" in text],
-    }
-    notes = [f"Rows {kind}: {counted(found)}." for kind, found in noted.items() if found]
     return Table(header, rows, separator, notes)
