@@ -712,3 +712,9 @@ def test_a_last_column_of_remarks_is_no_label(here):
 
 def test_a_row_that_is_a_sum_by_chance_is_data(here):
     assert len(read(here, "sign\n" + "1\n-1\n" * 5 + "1\n1\n").features) == 12
+
+
+def test_a_fault_in_the_file_is_laid_to_no_stack(here):
+    (here / "d.csv").write_text("")
+    with pytest.raises(actlab.ActlabError, match=r"^data: d\.csv: the file is empty"):
+        actlab.compare("tanh", data="d.csv")

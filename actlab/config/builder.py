@@ -132,6 +132,8 @@ class Builder:
         config, stacks, layers = self.config, [], 0
         with located(config.origin):
             for index, entry in enumerate(config.entries):
+                if (keys := config.keys_of(entry)).data:
+                    self.dataset(keys)  # a fault in the file is named as the file's, whichever stack reads it first
                 with located(f"sweep: {entry.label}" if config.of_points else f"activations[{index}]"):
                     stacks.append(self.stack(entry))
                 if (layers := layers + stacks[-1].depth) > MAX_LAYERS:
