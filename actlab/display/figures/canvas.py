@@ -23,6 +23,7 @@ from actlab.network.syntax import WARNINGS_LOCK
 Drawing = Callable[[], Figure]
 
 WIDTH = 11.0
+_IN_A_ROW = 4  # more panels than this would be too narrow to read
 TOGETHER = 8  # more curves than this get a panel each
 MOST_STACKS = 60  # in one figure
 GREY, NO_VALUE = "#555555", "#999999"
@@ -121,21 +122,24 @@ def _legend_columns(names: Sequence[str]) -> int:
 def panels(
     title: str, subtitle: str, widths: Sequence[float], labels: Sequence[str] = (), extra: Sequence[Line2D] = ()
 ) -> tuple[Figure, list[Axes]]:
-    """A row of panels under a title, over a legend with a line for each of `labels`."""
+    """Panels under a title, over a legend with a line for each of `labels`. Many panels take several rows."""
+    rows = math.ceil(len(widths) / _IN_A_ROW)
+    across = math.ceil(len(widths) / rows)
     handles = [Line2D([], [], **line_style(index)) for index in range(min(len(labels), 42))] + list(extra)
     names = short_labels(labels[:42], 110) + [str(line.get_label()) for line in extra]
     columns = _legend_columns(names)
     legend = 0.25 * math.ceil(len(names) / columns)
-    height = 5.5 + legend
+    height = 2.5 + 3 * rows + legend
     figure = titled(title, subtitle, height)
     margins = {"left": 0.1, "right": 0.98, "top": 1 - 1.3 / height, "bottom": (0.72 + legend) / height}
-    figure.subplots_adjust(wspace=0.1 + 0.08 * len(widths), **margins)
-    axes = figure.subplots(1, len(widths), squeeze=False, width_ratios=widths)
+    figure.subplots_adjust(wspace=0.1 + 0.08 * across, hspace=0.45, **margins)
+    grid = figure.add_gridspec(rows, across, width_ratios=widths[:across])
+    axes = [figure.add_subplot(grid[place]) for place in range(len(widths))]
     if names:
         figure.legend(handles, names, loc="lower center", ncols=columns, borderaxespad=0.2)
-    for each in axes[0]:
+    for each in axes:
         each.locator_params(nbins=6)
-    return figure, list(axes[0])
+    return figure, axes
 
 
 def small_multiples(title: str, subtitle: str, labels: Sequence[str]) -> tuple[Figure, list[Axes]]:

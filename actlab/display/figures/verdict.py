@@ -62,7 +62,6 @@ def _limit_reach(axes: Axes, column: str, curves: list[Array]) -> None:
     for arrow, edge, step, beyond in (("↓", 0.02, 0.065, below), ("↑", 0.93, -0.065, above)):
         for place, (index, log) in enumerate(beyond):
             style: dict[str, Any] = {"color": sentences.colour(index), "fontsize": "x-small", "ha": side}
-            style["bbox"] = {"color": axes.get_facecolor(), "pad": 0.5}
             axes.text(across, edge + step * place, f"{arrow} {power_label(log)}", transform=axes.transAxes, **style)
 
 
@@ -144,7 +143,9 @@ def explained(record: Record) -> Figure:
     columns = shown_columns(record)
     figure, axes = (_for_many_stacks if len(record.stacks) > TOGETHER else _for_few_stacks)(record, columns)
     for each, column in zip(axes, columns, strict=True):
-        each.set_title(PANELS[column].title, fontsize="medium" if len(columns) < 5 else "small")
+        each.set_title(
+            PANELS[column].title, fontsize="small" if len(record.stacks) > TOGETHER and columns[4:] else "medium"
+        )
         each.tick_params(labelsize="small")
     if len(record.stacks) > TOGETHER:
         axes[0].title.set_text("variance, over\nlayer 0's")
