@@ -13,6 +13,7 @@ from actlab.records.trials import Descent
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
 real, cases, own = map(pytest.importorskip, ("real_models", "wiring_cases", "own_faults"))
+fitting, subjects = map(pytest.importorskip, ("actlab.pytorch.fitting", "actlab.pytorch.subjects"))
 
 NET = """
 import torch
@@ -101,6 +102,48 @@ def test_soft_targets_are_fitted_once_the_loss_is_near_their_entropy(function):
         return model, x, lambda logits: function(logits, (x[:, :4] / 2).softmax(1))
 
     assert actlab.trial(build).learns
+
+
+def vae(kl_weight=1, depth=2, sampler="by hand"):
+    """Its 32 inputs lie near a plane. The reconstruction's loss is summed over each one's 16 values."""
+
+    def forward(self, x):
+        mean, log_std = self.encoder(x).chunk(2, 1)
+        posterior = torch.distributions.Normal(mean, log_std.exp())
+        code = torch.randn_like(mean).mul(log_std.exp()).add_(mean) if sampler == "by hand" else posterior.rsample()
+        return self.decoder(code), torch.distributions.kl_divergence(posterior, torch.distributions.Normal(0, 1))
+
+    x, hidden = 0.3 * (torch.randn(32, 2) @ torch.randn(2, 16) + torch.randn(32, 16)), [32] * depth
+    model = own.Part(forward, encoder=real.mlp(16, *hidden, 8), decoder=real.mlp(4, *hidden, 16))
+    return model, x, lambda output: (F.mse_loss(output[0], x, reduction="sum") + kl_weight * output[1].sum()) / 32
+
+
+def test_a_vae_learns_though_its_noise_and_its_kl_term_keep_it_far_from_a_perfect_fit():
+    result = actlab.trial(vae)
+    assert result.learns and result.healthy and result.step_count <= 200
+
+
+@pytest.mark.parametrize("sampler", ["by hand", "rsample"])
+def test_the_price_of_a_nat_is_the_weight_of_the_kl_term(sampler):
+    trainee = fitting.Trainee(subjects.Subject(*vae(kl_weight=7, sampler=sampler)), "adam")
+    assert trainee.price_of_a_nat() == pytest.approx(7, rel=1e-3)
+    assert fitting.Trainee(subjects.Subject(*classifier()), "adam").price_of_a_nat() is None
+
+
+def test_a_vae_whose_posterior_collapses_does_not_learn():
+    result = actlab.trial(vae, args={"kl_weight": 16 * 32, "depth": 1})  # as with a mean against a summed KL term
+    assert result.learns is False and "posterior collapses" in result.findings[0].evidence
+
+
+def test_a_vae_that_is_still_on_its_plateau_is_not_said_to_fail():
+    result = actlab.trial(vae, args={"depth": 4}, optimizer="sgd")
+    assert (result.learns, result.healthy, result.rate) == (None, None, None) and "isn't shown" in str(result)
+
+
+def test_a_descent_is_leaving_a_plateau_only_if_it_is_ahead_and_still_falls():
+    falling, level = tuple(1 - step / 1000 for step in range(100)), (1.0, *[0.9] * 99)
+    descents = Descent(1, falling, 0.1), Descent(1, level, 0.1), Descent(1, falling, 0.0)
+    assert list(map(rates.is_leaving_a_plateau, descents)) == [True, False, False]
 
 
 def test_a_loss_with_the_wrong_sign_falls_but_does_not_learn():

@@ -13,6 +13,8 @@ _LEAST_START, _GREATEST_START = 1e-4, 1  # a rate that is far too high runs away
 _LOWEST, _HIGHEST = -18, 6  # rungs: 1e-9 and 1,000
 FAR = 0.4  # the skill of a model that fits its batch
 UNDER_WAY = 0.2  # the skill that will do where a probe finds no fault, since a sound model may fit slowly
+AHEAD = 0.05  # a skill that takes some use of the inputs: VAEs whose posterior had collapsed stayed under 0.02
+_STILL_FALLING = 0.01  # of the loss, over a descent's last 20 steps
 _CRAWLS = 0.05  # of the loss: a fall this small is far from the best rate
 _NEARLY = 0.1  # of the greatest fall
 _FITTED = 0.9  # of the first loss: with this much gone, the loss no longer tells good rates from risky ones
@@ -77,6 +79,20 @@ def learns(descent: Descent, enough: float = FAR) -> bool:
     return fits(descent, enough) and descent.nearby_skill > enough
 
 
+def pays_for_its_code(longer: Descent, plateau: Descent) -> bool:
+    """Return whether a model with a noisy code beats a constant output, by more than its penalty costs.
+
+    A VAE's loss charges for all that its code tells, so the best that it can do may be far from a perfect fit.
+    """
+    return learns(longer, AHEAD) and longer.last < plateau.last
+
+
+def is_leaving_a_plateau(longer: Descent) -> bool:
+    """Return whether the descent had passed a constant output's loss, and was still going down when it ended."""
+    earlier = min(longer.losses[:-STEPS], default=-math.inf)
+    return learns(longer, AHEAD) and earlier - longer.last > _STILL_FALLING * abs(earlier)
+
+
 def best_of(descents: Sequence[Descent]) -> Descent:
     return min(descents, key=lambda each: each.last)
 
@@ -104,8 +120,9 @@ def working_range(descents: Sequence[Descent]) -> tuple[float, float]:
     return min(rates), max(rates)
 
 
-def own_rate_findings(own: Descent, descents: Sequence[Descent]) -> list[Finding]:
-    best, rate = best_of(descents), rate_to_use(descents)
+def own_rate_findings(own: Descent, descents: Sequence[Descent], rate: float) -> list[Finding]:
+    """Judge the descent at the user's own rate against the others. `rate` is the one to use."""
+    best = best_of(descents)
     is_high = own.rate > best.rate
     if _fall(own) >= _fall(best) / 2 or not (is_high or own.rate <= rate / _TOO_LOW):
         return []

@@ -151,6 +151,8 @@ def _run_lead(record: MonitorRecord) -> str:
 
 
 def _trial_lead(record: TrialRecord) -> str:
+    if record.learns is None:
+        return "It isn't shown whether it learns: a probe finds no fault, but it needs more steps than a trial has."
     if not (record.rate and record.rate_range):
         return f"It doesn't learn at any rate. {_first_cause(record.findings, record.labels)}"
     low, high = record.rate_range

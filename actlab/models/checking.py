@@ -78,10 +78,13 @@ def observe_model(
     findings = tuple((each.kind, each.site, each.severity) for each in result.findings)
     accepted |= {kind for kind, _, severity in (old.findings if old else ()) if severity == FAULT}
     faults = tuple(each for each in result.findings if each.severity == FAULT and each.kind not in accepted)
-    if learns and not try_model(request, None, {}, None).learns:
+    answer = try_model(request, None, {}, None).learns if learns else True
+    if answer is False:
         evidence = "No rate fits its batch far better than a constant output does."
         faults += (Finding("not_learning", 0, "the model", FAULT, evidence, request.command("trial")),)
     in_brief = tuple(f"{kind} ({severity})" for kind, _, severity in findings)
+    if answer is None:
+        in_brief += ("learning not shown",)
     outcome = ConfigCheck(result.name, findings=in_brief, faults=faults)
 
     def compare(old: Baseline) -> ConfigCheck:

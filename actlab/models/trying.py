@@ -50,8 +50,8 @@ class _Budget:
     def left(self) -> int:
         return MOST_STEPS - self.spent
 
-    def descend(self, trainee: Trainee, rate: float, steps: int) -> Descent:
-        descent = trainee.descend(rate, steps)
+    def descend(self, trainee: Trainee, rate: float, steps: int, warms_up: bool = False) -> Descent:
+        descent = trainee.descend(rate, steps, warms_up)
         self.spent += min(descent.steps, steps)
         if self._progress:
             self._progress(self.spent, MOST_STEPS)
@@ -83,7 +83,7 @@ def _after_fix(trainee: Trainee, request: ModelRequest, budget: _Budget) -> Iter
 def _unexplained(best: Descent, trainee: Trainee) -> Finding:
     if abs(best.skill) < rates.UNDER_WAY:
         evidence = f"The loss goes from {best.losses[0]:.3g} to a constant output's, {best.last:.3g}, and stays there."
-        advice = "Check that the inputs differ. Leave any penalty, such as a VAE's KL term, out of the trial's loss."
+        advice = "Check that the inputs differ, and that no penalty outweighs the rest of the loss."
     elif math.isfinite(best.last):
         evidence = (
             f"At best the loss goes from {best.losses[0]:.3g} to {best.last:.3g}, and yet the batch isn't fitted."
@@ -96,13 +96,23 @@ def _unexplained(best: Descent, trainee: Trainee) -> Finding:
     return Finding("not_learning", 0, "the model", FAULT, f"{evidence} A probe finds no fault.", advice)
 
 
-class _Outcome(NamedTuple):
-    """What training on the batch shows. A model that doesn't learn has no `rate`."""
+def _collapsed(price: float, best: Descent) -> Finding:
+    evidence = (
+        f"The posterior collapses. One nat in each sample's code adds {price:.3g} to the loss, "
+        f"which is more than the whole loss of {best.last:.3g}."
+    )
+    advice = "Sum the reconstruction's loss over each sample's values, or give the KL term less weight."
+    return Finding("not_learning", 0, "the loss", FAULT, evidence, advice)
 
+
+class _Outcome(NamedTuple):
+    """What training on the batch shows. `learns` is None if it shows neither, and only a learner has a `rate`."""
+
+    learns: bool | None
     descents: list[Descent]
-    rate: float | None
     findings: list[Finding]
-    notes: list[str]
+    notes: Sequence[str] = ()
+    rate: float | None = None
 
 
 def _probe(trainee: Trainee, request: ModelRequest) -> tuple[ProbeResult, bool]:
@@ -113,28 +123,46 @@ def _probe(trainee: Trainee, request: ModelRequest) -> tuple[ProbeResult, bool]:
     return judged_result([examination], request), any(each.cause in _HOPELESS for each in examination.facts.miswirings)
 
 
+def _learned(trainee: Trainee, probed: ProbeResult, descents: list[Descent], rate: float, budget: _Budget) -> _Outcome:
+    """Return the outcome for a model that learns, with a judgement of the user's own rate."""
+    findings, shown = [each for each in probed.findings if each.kind in _UNSEEN_BY_A_TRIAL], list(descents)
+    if own := own_rate(trainee.optimiser):
+        if all(each.rate != own for each in descents):
+            shown.append(budget.descend(trainee, own, rates.STEPS))
+        findings += rates.own_rate_findings(next(each for each in shown if each.rate == own), descents, rate)
+    return _Outcome(True, sorted(shown), findings, rate=rate)
+
+
 def _train(trainee: Trainee, request: ModelRequest, budget: _Budget) -> _Outcome:
     probed, is_hopeless = _probe(trainee, request)
     if is_hopeless:
-        return _Outcome(budget.search(trainee, 2 * rates.STEPS), None, probed.findings, [])
+        return _Outcome(False, budget.search(trainee, 2 * rates.STEPS), probed.findings)
     is_chaotic = any(each.kind == CHAOTIC.kind and each.severity == FAULT for each in probed.findings)
     may_be_fixed = any(each.has_command for each in probed.findings)
     trainee = replace(trainee, may_memorise=is_chaotic)
     descents = budget.search(trainee, _SEARCH)
     best, evidence = rates.best_of(descents), list(descents)
+    price, has_a_code = None, False
     if math.isfinite(best.last) and not any(map(rates.fits, descents)):
-        kept_back = _AFTER_FIX if may_be_fixed else rates.STEPS if own_rate(trainee.optimiser) else 0
-        evidence.append(budget.descend(trainee, rates.rate_for_longer(descents), max(_LONGER, budget.left - kept_back)))
-    if any(rates.learns(each, rates.UNDER_WAY if probed.healthy else rates.FAR) for each in evidence):
-        findings, shown = [each for each in probed.findings if each.kind in _UNSEEN_BY_A_TRIAL], list(descents)
-        if own := own_rate(trainee.optimiser):
-            if all(each.rate != own for each in descents):
-                shown.append(budget.descend(trainee, own, rates.STEPS))
-            findings += rates.own_rate_findings(next(each for each in shown if each.rate == own), descents)
-        return _Outcome(sorted(shown), rates.rate_to_use(descents), findings, [])
+        price = trainee.price_of_a_nat()
+        has_a_code = price is not None and price < abs(best.last)
+        retries = may_be_fixed and not (has_a_code and probed.healthy)
+        kept_back = _AFTER_FIX if retries else rates.STEPS if own_rate(trainee.optimiser) else 0
+        steps = max(_LONGER, budget.left - kept_back)
+        evidence.append(budget.descend(trainee, rates.rate_for_longer(descents), steps, warms_up=has_a_code))
+    is_fitted = any(rates.learns(each, rates.UNDER_WAY if probed.healthy else rates.FAR) for each in evidence)
+    if is_fitted or (has_a_code and rates.pays_for_its_code(evidence[-1], best)):
+        highest = evidence[-1].rate if has_a_code else math.inf  # a higher rate may never leave the plateau
+        return _learned(trainee, probed, descents, min(rates.rate_to_use(descents), highest), budget)
+    if price is not None and not has_a_code:
+        return _Outcome(False, descents, [_collapsed(price, best), *probed.findings])
+    if probed.healthy and (has_a_code or rates.is_leaving_a_plateau(evidence[-1])):
+        return _Outcome(None, descents, probed.findings)
     findings = probed.findings if probed.healthy is False else [*probed.findings, _unexplained(best, trainee)]
     notes = [_MEMORISED] if any(map(rates.fits, evidence)) else []
-    return _Outcome(descents, None, findings, [*notes, *(_after_fix(trainee, request, budget) if may_be_fixed else ())])
+    return _Outcome(
+        False, descents, findings, [*notes, *(_after_fix(trainee, request, budget) if may_be_fixed else ())]
+    )
 
 
 def try_model(
@@ -145,7 +173,7 @@ def try_model(
     outcome, scaled = _train(trainee, first, budget), Variation()
     for argument, values in over.items():
         scaled = vary(request, argument, values, partial(_trainee, optimiser=optimiser), outcome.rate)
-    findings, learns = (*outcome.findings, *scaled.findings), outcome.rate is not None
+    findings, learns = (*outcome.findings, *scaled.findings), outcome.learns
     losses: list[Row] = [
         {"stack": label, "rate": each.rate, "step": step, "loss": loss}
         for each in outcome.descents

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -15,6 +17,7 @@ from actlab.pytorch.loops.glance import Glance
 from actlab.pytorch.loops.patches import uncompiled
 from actlab.pytorch.loops.weights import gradient_norm
 from actlab.pytorch.losses import users_loss
+from actlab.pytorch.noisy_codes import ScaledNoise, price_of_a_nat
 from actlab.pytorch.process_state import FunctionMode, accelerators, seeded
 from actlab.pytorch.subjects import Subject
 from actlab.records.trials import Descent
@@ -24,6 +27,7 @@ T = TypeVar("T")
 _RUNAWAY = 1e3  # times the first loss
 _NUDGE = 0.1  # of the inputs' deviation: models that went on to train kept their fit, and chaotic ones lost it
 _SKILL_EVERY = 10  # steps
+_WARM_UP = 0.75  # of the steps, over which the noise grows to its full size
 
 
 class _WithStandIns(FunctionMode):
@@ -65,9 +69,12 @@ class Training:
                 each.data = before
         return loss
 
-    def loss_with_gradients(self) -> Tensor:
+    def loss_with_gradients(self, noise: float = 1) -> Tensor:
+        """Run both passes, with the model's Gaussian draws multiplied by `noise`."""
         self.subject.model.zero_grad()
-        backward_within([loss := self.loss()], None, lambda leaf: self.copy.stand_ins.get(leaf) is leaf)
+        with ScaledNoise(noise) if noise < 1 else nullcontext():
+            loss = self.loss()
+        backward_within([loss], None, lambda leaf: self.copy.stand_ins.get(leaf) is leaf)
         if isinstance(self.copy.optimiser, str):  # Adam refuses sparse gradients
             for each in self.subject.model.parameters():
                 each.grad = each.grad.to_dense() if each.grad is not None and each.grad.is_sparse else each.grad
@@ -76,12 +83,16 @@ class Training:
     def is_finite(self) -> bool:
         return all(each.isfinite().all() for each in self.subject.model.parameters())
 
-    def steps(self, rate: float, count: int) -> Iterator[float]:
-        """Take each step, and yield the loss before it. One that runs away is infinite, and is the last."""
+    def steps(self, rate: float, count: int, warms_up: bool = False) -> Iterator[float]:
+        """Take each step, and yield the loss before it. One that runs away is infinite, and is the last.
+
+        A warm-up brings the model's noise in slowly. At full size it drowns a fresh encoder's signal for many steps.
+        """
         optimiser, limit = optimisers.at_rate(self.copy, rate), None
-        for _ in range(count):
+        for step in range(count):
+            noise = min(1, step / (_WARM_UP * count)) ** 2 if warms_up else 1
             try:
-                loss = optimisers.take_step(optimiser, self.loss_with_gradients)
+                loss = optimisers.take_step(optimiser, partial(self.loss_with_gradients, noise))
             except (RuntimeError, ValueError):  # as a function that refuses NaN raises
                 if limit is None or self.is_finite():
                     raise
@@ -127,10 +138,10 @@ class Trainee:
 
         return seeded(run, original.seed, accelerators(original.model))
 
-    def descend(self, rate: float, steps: int) -> Descent:
+    def descend(self, rate: float, steps: int, warms_up: bool = False) -> Descent:
         def work(training: Training) -> Descent:
             losses, skill = [], -math.inf
-            for loss in training.steps(rate, steps):
+            for loss in training.steps(rate, steps, warms_up):
                 losses.append(loss)
                 if len(losses) % _SKILL_EVERY and len(losses) < steps and loss < math.inf:
                     continue
@@ -145,6 +156,9 @@ class Trainee:
             return descent._replace(nearby_skill=training.loss_and_skill(losses[0])[1])
 
         return self.in_a_copy(work)
+
+    def price_of_a_nat(self) -> float | None:
+        return self.in_a_copy(lambda training: price_of_a_nat(training.loss_with_gradients))
 
     def natural_rate(self) -> float | None:
         """Return the rate at which a step of SGD would remove the whole loss, if the slope held. Else None."""

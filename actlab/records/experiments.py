@@ -224,7 +224,7 @@ class TrialRecord(LoopRecord):
     kind = "trial"
     answers: ClassVar[tuple[str, ...]] = ("learns", "rate", "rate_range", "carries_over")  # as run.json holds them
 
-    learns: bool
+    learns: bool | None  # None if the trial was too short to tell
     rate: float | None
     rate_range: tuple[float, float] | None
     carries_over: bool | None  # None if no argument was varied
