@@ -13,7 +13,9 @@ from actlab.records.trials import Descent
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
 real, cases, own = map(pytest.importorskip, ("real_models", "wiring_cases", "own_faults"))
-fitting, subjects = map(pytest.importorskip, ("actlab.pytorch.fitting", "actlab.pytorch.subjects"))
+fitting, layer_changes, subjects = (
+    pytest.importorskip(f"actlab.pytorch.{name}") for name in ("fitting", "layer_changes", "subjects")
+)
 
 NET = """
 import torch
@@ -190,13 +192,55 @@ def test_the_users_own_rate_is_judged_and_nothing_of_theirs_changes(rate, kinds)
     assert not optimizer.state and optimizer.param_groups[0]["lr"] == rate and state.equal(torch.get_rng_state())
 
 
+def attention_by_hand(q, k, v, scale):
+    return (q * scale @ k.mT).softmax(-1) @ v
+
+
+ATTENTIONS = {
+    "fused": lambda q, k, v, scale: F.scaled_dot_product_attention(q, k, v, scale=scale),
+    "by hand": attention_by_hand,
+    "einsum": lambda q, k, v, scale: torch.einsum("bhid,bhjd->bhij", q, k).mul_(scale).softmax(-1) @ v,
+    "normed": lambda q, k, v, scale: attention_by_hand(*(F.rms_norm(9 * x, x.shape[-1:]) for x in (q, k)), v, scale),
+    "cosine": lambda q, k, v, scale: attention_by_hand(
+        *(x / x.norm(dim=-1, keepdim=True) for x in (q, k)), v, scale * q.shape[-1]
+    ),
+}
+
+
+def attention(width, kind, power, head_size=None):
+    """Its scores are divided by the size of a head to this power."""
+    size, x = head_size or width // 2, torch.randn(4, 6, width)
+
+    def forward(self, x):
+        if kind == "module":
+            return self.whole(x * size ** (0.5 - power), x, x)[0]
+        q, k, v = self.qkv(x).view(4, 6, 3, -1, size).permute(2, 0, 3, 1, 4)
+        return ATTENTIONS[kind](q, k, v, size**-power)
+
+    whole = nn.MultiheadAttention(width, width // size, batch_first=True)
+    model = own.Part(forward, qkv=nn.Linear(width, 3 * width), whole=whole)
+    return model, x, lambda output: (output - 1).square().mean()
+
+
+@pytest.mark.parametrize("kind", ["module", *ATTENTIONS])
+@pytest.mark.parametrize(("power", "head_size", "growth"), [(0.5, None, 2), (1, None, 1), (0.5, 8, 1)])
+def test_the_scale_of_attention_grows_only_with_heads_that_outgrow_its_divisor(kind, power, head_size, growth):
+    def scale(width):
+        trainee = fitting.Trainee(subjects.Subject(*attention(width, kind, power, head_size)), "adam")
+        (found,) = (size for name, size in layer_changes.layer_changes(trainee, 1e-4).items() if ":attention" in name)
+        return found
+
+    assert scale(64) / scale(16) == pytest.approx(growth, rel=0.01)
+
+
 def transformer(width, mistake=None):
     """Under muP with Adam, but for one part whose rate or factor is as it would be without."""
 
     def forward(self, tokens):
         h = self.words(tokens)
         q, k, v = self.qkv(F.layer_norm(h, (width,)))[:, None].chunk(3, -1)
-        h = h + self.out(F.scaled_dot_product_attention(q, k, v, is_causal=True, scale=4 / width)[:, 0])
+        scale = None if mistake == "qkv:attention" else 4 / width
+        h = h + self.out(F.scaled_dot_product_attention(q, k, v, is_causal=True, scale=scale)[:, 0])
         h = h + self.net(F.layer_norm(h, (width,)))
         return self.head(F.layer_norm(h, (width,))) * (1 if mistake == "head" else 32 / width)
 
@@ -223,6 +267,22 @@ def test_the_layer_that_scales_wrongly_is_named_alone(mistake, power):
     assert [each.site for each in result.findings if each.kind == "wrong_scaling"] == [mistake] * bool(mistake)
     assert result.carries_over is (mistake is None)
     assert all(math.isclose(row["power"], power, abs_tol=0.3) for row in result.scaling if row["site"] == mistake)
+
+
+def test_scores_that_are_divided_by_the_root_of_a_growing_head_size_get_their_factor():
+    result = actlab.trial(transformer, args={"mistake": "qkv:attention"}, over={"width": [32, 64, 128]})
+    (finding,) = (each for each in result.findings if each.kind == "wrong_scaling")
+    assert finding.site == "qkv:attention" and "by sqrt(32 / width)" in str(finding)
+    assert result.carries_over is False and not result.notes
+
+
+def test_a_factor_on_the_queries_is_not_counted_in_their_layers_change():
+    def change(power):
+        torch.manual_seed(0)
+        trainee = fitting.Trainee(subjects.Subject(*attention(64, "module", power)), "adam")
+        return layer_changes.layer_changes(trainee, 1e-4)["whole.in_proj_weight"]
+
+    assert change(1) == pytest.approx(change(0.5), rel=0.2)
 
 
 @pytest.mark.parametrize(("optimiser", "wrong"), [("MuAdam", []), ("MuSGD", []), ("Adam", ["2"])])

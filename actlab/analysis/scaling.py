@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from actlab.records.findings import FAULT, Finding
+from actlab.records.trials import ATTENTION
 
 Changes = Mapping[float, Mapping[str, float]]  # by the argument's value, and then by layer
 
@@ -66,17 +67,30 @@ def factor(argument: str, base: float, power: float) -> str:
     return {1: f"sqrt({ratio})", 2: ratio}.get(halves, f"({ratio}) ** {halves / 2:g}")
 
 
+def whole_rate_notes(argument: str, base: float, seeds: Sequence[Changes]) -> list[str]:
+    """Return a note on the factor that keeps the steepest layer's change from growing, if any does grow."""
+    steepest = max((power for name, power in wrong_powers(seeds).items() if not name.endswith(ATTENTION)), default=0)
+    return [f"As the model stands, multiply the whole rate by {factor(argument, base, steepest)}."] * (steepest > 0)
+
+
 def scaling_findings(argument: str, seeds: Sequence[Changes], adds_layers: bool) -> list[Finding]:
     base, layers = next(iter(pooled(seeds).items()))
     findings, names = [], list(layers)
+    matrices = [name for name in names if not name.endswith(ATTENTION)]
     for name, power in wrong_powers(seeds).items():
         moved = "these layers change the model's output" if adds_layers else "this layer changes its own output"
         amount = "more" if power > 0 else "less"
         evidence = f"In a step, {moved} {amount} the greater the {argument}: as {argument} ** {power:.2f}."
         advice = f"Multiply its learning rate by {factor(argument, base, power)}."
-        if adds_layers and power < 0:
+        if name.endswith(ATTENTION):
+            evidence = f"Once training aligns queries with keys, their scores go as {argument} ** {power:.2f}."
+            advice = (
+                f"Multiply the scores, or the queries, by {factor(argument, base, power)}. "
+                "Under muP, scores are divided by the size of a head, and not by its square root."
+            )
+        elif adds_layers and power < 0:
             advice = f"The deeper models may be losing their signal. Run a trial at the largest {argument} by itself."
-        elif name == names[-1] and len(names) > 1 and power > 0 and not adds_layers:
+        elif name == matrices[-1] and len(matrices) > 1 and power > 0 and not adds_layers:
             advice += " For a last layer under Adam, you can multiply its output by that instead."
         findings.append(Finding("wrong_scaling", names.index(name), name, FAULT, evidence, advice))
     return findings

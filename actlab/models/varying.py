@@ -78,7 +78,5 @@ def vary(
     ]
     if adds_layers and rate and (faults := _faults_at(request, argument, values[-1])):
         return Variation(rows, faults)
-    notes = []
-    if (steepest := max(scaling.wrong_powers(seeds).values(), default=0)) > 0:
-        notes = [f"As the model stands, multiply the whole rate by {scaling.factor(argument, values[0], steepest)}."]
+    notes = scaling.whole_rate_notes(argument, values[0], seeds)
     return Variation(rows, scaling.scaling_findings(argument, seeds, adds_layers), notes)

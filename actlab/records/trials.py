@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+ATTENTION = ":attention"  # after the name of the queries' layer, it is the site of an attention's scale
+
 
 class Descent(NamedTuple):
     """The loss before each step and after the last, at one rate."""
