@@ -175,6 +175,18 @@ def test_a_model_that_the_script_lets_go_of_is_freed():
     assert [each() is None for each in weights] == [True] * 3 and list(run.step_counts.values()) == [5, 5, 5]
 
 
+def test_a_nan_is_named_just_after_another_model_was_let_go_of():
+    def train():
+        old = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4))
+        old[0](torch.ones(2, 4))  # this call holds only a part of the model
+        del old
+        model = nn.Linear(4, 1)
+        model(torch.full((2, 4), torch.nan)).sum().backward()
+
+    run = watched(train)
+    assert not run.notes and [each.kind for each in run.findings] == ["undefined"]
+
+
 def test_a_dict_from_locals_keeps_its_items():
     def train(rate=3e-3):
         settings = locals()

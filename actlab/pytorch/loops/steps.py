@@ -47,6 +47,7 @@ class Steps:
             self._end_step(watch, ledger, None)
         watch.finish()
         self._roster.retire(watch)
+        self.calls = deque((each for each in self.calls if each[0] not in watch.networks), _RECENT_CALLS)
 
     def finish_abandoned(self) -> None:
         """A script may train many models in turn, and each one's memory must be free for the next."""
