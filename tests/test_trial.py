@@ -285,6 +285,19 @@ def test_a_factor_on_the_queries_is_not_counted_in_their_layers_change():
     assert change(1) == pytest.approx(change(0.5), rel=0.2)
 
 
+def test_queries_that_start_at_zero_do_not_leave_the_keys_to_adams_epsilon():
+    def change(**keys):
+        torch.manual_seed(0)
+        parts = {"keys": nn.Linear(8, 8), "queries": nn.Linear(8, 8, bias=False)}
+        nn.init.zeros_(parts["queries"].weight)
+        model = own.Part(lambda self, x: self.queries(x) @ self.keys(x).mT, **parts)
+        subject = subjects.Subject(model, torch.randn(8, 8), lambda scores: 1e-3 * scores.diag().mean())
+        trainee = fitting.Trainee(subject, torch.optim.Adam(model.parameters(), **keys))
+        return layer_changes.layer_changes(trainee, 1e-4)["keys"]
+
+    assert change() == pytest.approx(change(eps=1e-15), rel=0.1)
+
+
 @pytest.mark.parametrize(("optimiser", "wrong"), [("MuAdam", []), ("MuSGD", []), ("Adam", ["2"])])
 def test_a_model_that_the_mup_package_has_set_up(optimiser, wrong):
     mup = pytest.importorskip("mup")

@@ -10,13 +10,12 @@ from actlab.models.probing import examine_seeds, judged_result
 from actlab.models.requests import ModelRequest
 from actlab.pytorch.editing import named_parameters
 from actlab.pytorch.fitting import Trainee
-from actlab.pytorch.layer_changes import group_changes, layer_changes
+from actlab.pytorch.layer_changes import GENTLER, group_changes, layer_changes
 from actlab.pytorch.optimisers import own_rate
 from actlab.records.findings import FAULT, Finding
 from actlab.records.tables import Row
 
 _USUAL_RATE = 1e-3
-_GENTLER = 30  # times under the rate to use: one layer's change then hardly alters what the next is given
 _MOST_SEEDS = 10
 
 
@@ -55,7 +54,7 @@ def vary(
     adds_layers = named_parameters(first.subject.model).keys() != named_parameters(second.subject.model).keys()
     base = own_rate(first.optimiser)
     del first, second  # so that only one model at a time is held from here on
-    gentle = (rate or base or _USUAL_RATE) / _GENTLER
+    gentle = (rate or base or _USUAL_RATE) / GENTLER
 
     def changes_of(trainee: Trainee) -> dict[str, float]:
         own = own_rate(trainee.optimiser)

@@ -22,6 +22,7 @@ from actlab.records.trials import ATTENTION
 from actlab.traces import functions
 
 STEPS = 3
+GENTLER = 30  # times under the rate to use: one layer's change then hardly alters what the next is given
 _RECURRENT = functions.RECURRENT | functions.CELLS
 _LAYERS = functions.MATRIX_PRODUCTS | functions.CONVOLUTIONS | functions.EMBEDDINGS | _RECURRENT
 
@@ -107,11 +108,19 @@ def _changes(trainee: Trainee, training: Training) -> _Changes:
     return changes
 
 
+def _survives_gentle_steps(training: Training, rate: float) -> bool:
+    """Take the steps. A gentle rate shrinks the gradients behind a layer of zeros, so Adam's epsilon shrinks too."""
+    for group in getattr(training.copy.optimiser, "param_groups", ()):
+        if isinstance(group.get("eps"), float):
+            group["eps"] /= GENTLER
+    return max(training.steps(rate, STEPS)) < math.inf
+
+
 def layer_changes(trainee: Trainee, rate: float) -> dict[str, float]:
     """Return the size of (W - W0) x by each layer's name, for the layers that changed, and each attention's scale."""
 
     def work(training: Training) -> dict[str, float]:
-        if max(training.steps(rate, STEPS)) == math.inf:
+        if not _survives_gentle_steps(training, rate):
             return {}
         changes = _changes(trainee, training)
         return {name: size for name, size in (changes.sizes() | changes.attention_scales()).items() if size > 0}
@@ -141,7 +150,7 @@ def group_changes(trainee: Trainee, rate: float) -> dict[str, float]:
             groups[_group_of(name)].append(name)
 
     def work(training: Training) -> dict[str, float]:
-        if max(training.steps(rate, STEPS)) == math.inf:
+        if not _survives_gentle_steps(training, rate):
             return {}
         ours, output, sizes = training.copy.stand_ins.parameters, _output(training.subject), {}
         for group, names in groups.items():
