@@ -324,6 +324,17 @@ def test_a_tied_read_out_and_a_recurrent_layer_are_measured():
     assert {"head", "gru.weight_ih_l0"} <= wrong and "words" not in wrong
 
 
+def test_each_model_is_built_once():
+    built = []
+
+    def build(width):
+        built.append((width, torch.initial_seed()))
+        return real.mlp(16, width, 4), *classifier()[1:]
+
+    actlab.trial(build, over={"width": [16, 32, 64]})
+    assert len(set(built)) == len(built)
+
+
 def test_a_rate_does_not_carry_over_to_a_depth_that_loses_the_signal():
     result = actlab.trial(classifier, over={"depth": [2, 8, 32]})
     assert result.carries_over is False and result.findings[0].evidence.startswith("At depth 32")

@@ -172,7 +172,7 @@ def try_model(
     trainee, budget, label = _trainee(first, optimiser), _Budget(progress), request.name
     outcome, scaled = _train(trainee, first, budget), Variation()
     for argument, values in over.items():
-        scaled = vary(request, argument, values, partial(_trainee, optimiser=optimiser), outcome.rate)
+        scaled = vary(request, argument, values, trainee, partial(_trainee, optimiser=optimiser), outcome.rate)
     findings, learns = (*outcome.findings, *scaled.findings), outcome.learns
     losses: list[Row] = [
         {"stack": label, "rate": each.rate, "step": step, "loss": loss}

@@ -41,19 +41,22 @@ def vary(
     request: ModelRequest,
     argument: str,
     values: Sequence[float],
+    first: Trainee,
     trainee_for: Callable[[ModelRequest], Trainee],
     rate: float | None,
 ) -> Variation:
-    """`rate` is the one to use at the first value. A builder's own may depend on the value, and keeps doing so."""
+    """`first` is the model for the first value, and `rate` the one to use there.
+
+    A builder's own rate may depend on the value, and keeps doing so.
+    """
 
     def built(value: float, seed: int = 0) -> Trainee:
         keys = replace(request.keys, seed=request.keys.seed + seed)
         return trainee_for(replace(_with_argument(request, argument, value), keys=keys))
 
-    first, second = map(built, values[:2])
-    adds_layers = named_parameters(first.subject.model).keys() != named_parameters(second.subject.model).keys()
+    unmeasured = [first, built(values[1])]  # each is let go of once it has been measured
+    adds_layers = len({frozenset(named_parameters(each.subject.model)) for each in unmeasured}) > 1
     base = own_rate(first.optimiser)
-    del first, second  # so that only one model at a time is held from here on
     gentle = (rate or base or _USUAL_RATE) / GENTLER
 
     def changes_of(trainee: Trainee) -> dict[str, float]:
@@ -63,7 +66,9 @@ def vary(
 
     seeds: list[scaling.Changes] = []
     while not seeds or (len(seeds) < _MOST_SEEDS and not scaling.is_settled(seeds)):
-        seeds.append({value: changes_of(built(value, len(seeds))) for value in values})
+        seeds.append(
+            {value: changes_of(unmeasured.pop(0) if unmeasured else built(value, len(seeds))) for value in values}
+        )
     changes = scaling.pooled(seeds)
     if not all(changes.values()):
         raise ActlabError(f"over: no layer changed by a finite amount at every {argument}, so none can be compared")
