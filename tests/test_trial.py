@@ -148,6 +148,12 @@ def test_a_descent_is_leaving_a_plateau_only_if_it_is_ahead_and_still_falls():
     assert list(map(rates.is_leaving_a_plateau, descents)) == [True, False, False]
 
 
+def test_a_number_that_is_only_logged_is_no_part_of_the_models_own_loss():
+    net, x, loss = classifier()
+    model = own.Part(lambda self, x: (loss(self.net(x)), torch.tensor(100.0)), net=net)
+    assert actlab.trial(model, x).rates[0]["loss"] < 2
+
+
 def test_a_loss_with_the_wrong_sign_falls_but_does_not_learn():
     model, x, loss = classifier()
     assert actlab.trial(model, x, loss=lambda logits: -loss(logits)).learns is False

@@ -16,7 +16,7 @@ from actlab.pytorch.isolation import ModelCopy, StandIns, backward_within
 from actlab.pytorch.loops.glance import Glance
 from actlab.pytorch.loops.patches import uncompiled
 from actlab.pytorch.loops.weights import gradient_norm
-from actlab.pytorch.losses import users_loss
+from actlab.pytorch.losses import returned_loss, users_loss
 from actlab.pytorch.noisy_codes import ScaledNoise, price_of_a_nat
 from actlab.pytorch.process_state import FunctionMode, accelerators, seeded
 from actlab.pytorch.subjects import Subject
@@ -45,12 +45,6 @@ class _WithStandIns(FunctionMode):
         return function(*args, **keywords)
 
 
-def _returned_loss(output: Any) -> Tensor:
-    named = output.get("loss") if isinstance(output, Mapping) else getattr(output, "loss", None)
-    terms = [named.mean()] if isinstance(named, Tensor) else [each for each in tensors_in(output) if not each.ndim]
-    return sum(terms[1:], terms[0])
-
-
 class Training:
     """One copy of the model, and what can be done with it."""
 
@@ -63,7 +57,7 @@ class Training:
         saved = [(each.clone(), each._version) for each in inputs]
         output = self.subject.call()
         with _WithStandIns(self.copy.stand_ins):
-            loss = users_loss(self.subject, output) if self.subject.loss else _returned_loss(output)
+            loss = users_loss(self.subject, output) if self.subject.loss else returned_loss(output)
         for each, (before, version) in zip(inputs, saved, strict=True):
             if each._version != version:
                 each.data = before

@@ -19,17 +19,26 @@ from actlab.traces.graph import Node, ancestors, before_moves
 from actlab.traces.trunk import trunk_to
 
 
+def _named_loss(output: Any) -> Tensor | None:
+    named = output.get("loss") if isinstance(output, Mapping) else getattr(output, "loss", None)
+    return named if isinstance(named, Tensor) else None
+
+
+def returned_loss(output: Any) -> Tensor:
+    """Return the loss in an output that is known to hold one: the tensor of that name, or else its scalars' sum."""
+    if (named := _named_loss(output)) is not None:
+        return named.mean() if named.ndim else named
+    scalars = [each for each in tensors_in(output) if each.is_floating_point() and not each.ndim]
+    terms = [each for each in scalars if each.requires_grad] or scalars  # the others are only logged
+    return sum(terms[1:], terms[0])
+
+
 def own_loss(output: Any, tracer: Tracer) -> Any:
     """The loss that a model returns: by that name, alone, or first of several. A mapping of losses is summed."""
-    named = output.get("loss") if isinstance(output, Mapping) else getattr(output, "loss", None)
-    if isinstance(named, Tensor):
-        with tracer:
-            return named.mean() if named.ndim else named
     floats = [each for each in tensors_in(output) if each.is_floating_point()]
-    if floats and all(each.ndim == 0 for each in floats):
+    if _named_loss(output) is not None or (floats and all(each.ndim == 0 for each in floats)):
         with tracer:
-            terms = [each for each in floats if each.requires_grad] or floats  # the others are only logged
-            return sum(terms[1:], terms[0])
+            return returned_loss(output)
     # A scalar that isn't first may be a mixture's balancing term. It is the loss if a loss function made it.
     scalars = (each for each in floats if each.ndim == 0)
     losses = (each for each in scalars if each is floats[0] or _is_from_a_loss(tracer.node_of(each)))
