@@ -1,6 +1,7 @@
 """`trial` says whether a model learns, finds its rate, and names the layers that scale wrongly."""
 
 import copy
+import gc
 import math
 
 import pytest
@@ -47,8 +48,17 @@ def test_a_sound_model_learns_at_the_rate_that_is_given(optimizer):
     assert loss(model(x)) < 0.1
 
 
-def test_a_model_that_does_not_learn_gets_its_cause_and_is_tried_after_fix():
-    result = actlab.trial(classifier, args={"depth": 24}, optimizer="sgd")
+def test_a_model_that_does_not_learn_gets_its_cause_and_is_tried_after_fix(monkeypatch):
+    def steps(training, *args):
+        if training.copy.model[2].weight.std() > 0.1 and not held:  # it has been fixed
+            matrices = (each for each in gc.get_objects() if type(each) in (torch.Tensor, nn.Parameter))
+            held.update(each.data_ptr() for each in matrices if each.shape == (47, 47))
+        return plain_steps(training, *args)
+
+    held, plain_steps = set(), fitting.Training.steps
+    monkeypatch.setattr(fitting.Training, "steps", steps)
+    result = actlab.trial(lambda: (real.mlp(16, *[47] * 24, 4), *classifier()[1:]), optimizer="sgd")
+    assert len(held) == 2 * 23  # the user's hidden layers, and one copy
     assert (result.learns, result.rate, result.findings[0].kind) == (False, None, "collapsed_inputs")
     assert result.notes == ("After `fix`, it learns.",) and result.step_count <= 200
 

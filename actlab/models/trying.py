@@ -15,7 +15,6 @@ from actlab.models.probing import judged_result
 from actlab.models.repairing import RepairSearch
 from actlab.models.requests import ModelRequest
 from actlab.models.varying import Variation, vary
-from actlab.pytorch.editing import edited_values, named_parameters
 from actlab.pytorch.examination import examine
 from actlab.pytorch.fitting import Trainee
 from actlab.pytorch.isolation import first_parameter
@@ -72,9 +71,8 @@ def _trainee(request: ModelRequest, optimiser: Any) -> Trainee:
 def _after_fix(trainee: Trainee, request: ModelRequest, budget: _Budget) -> Iterator[str]:
     """Yield a note on whether the model learns after `fix`, if that has any edit to make."""
     if edits := RepairSearch(trainee.subject, request, frozenset(), frozenset()).best().plan.edits.values():
-        values = edited_values(named_parameters(trainee.subject.model), [each.instruction() for each in edits])
-        left = budget.left
-        if any(map(rates.learns, budget.search(replace(trainee, values=values), left, until=rates.learns))):
+        fixed, left = replace(trainee, edits=[each.instruction() for each in edits]), budget.left
+        if any(map(rates.learns, budget.search(fixed, left, until=rates.learns))):
             yield "After `fix`, it learns."
         else:
             yield f"After `fix`, it doesn't learn within the {left} steps that were left."

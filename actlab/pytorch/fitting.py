@@ -1,9 +1,9 @@
 """Training a copy of a model on one batch."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from actlab.pytorch import optimisers
 from actlab.pytorch.containers import has_values, map_tensors, tensors_in
+from actlab.pytorch.editing import apply_edits
 from actlab.pytorch.isolation import ModelCopy, StandIns, backward_within
 from actlab.pytorch.loops.glance import Glance
 from actlab.pytorch.loops.patches import uncompiled
@@ -115,7 +116,7 @@ class Trainee:
 
     subject: Subject
     optimiser: Any
-    values: Mapping[str, Tensor] = field(default_factory=dict)  # in place of these parameters'
+    edits: Sequence[dict[str, Any]] = ()  # which are made in each copy
     may_memorise: bool = False  # whether a fit counts only if it holds for inputs near the batch
 
     def in_a_copy(self, work: Callable[[Training], T]) -> T:
@@ -126,8 +127,10 @@ class Trainee:
             # To share memory costs time at every operator, so it is done only where it spares the frozen weights.
             frozen = sum(each.numel() * (-1 if each.requires_grad else 1) for each in original.model.parameters())
             copy = ModelCopy(
-                original.model, original.inputs, original.loss, self.values, shares=frozen > 0, optimiser=self.optimiser
+                original.model, original.inputs, original.loss, {}, shares=frozen > 0, optimiser=self.optimiser
             )
+            for edit in self.edits:  # one at a time, so that no second set of weights is held
+                apply_edits(copy.model, [edit], {})
             return work(Training(copy, original.seed))
 
         return seeded(run, original.seed, accelerators(original.model))
