@@ -158,6 +158,22 @@ def test_a_descent_is_leaving_a_plateau_only_if_it_is_ahead_and_still_falls():
     assert list(map(rates.is_leaving_a_plateau, descents)) == [True, False, False]
 
 
+@pytest.mark.parametrize("steps", [1, 5])
+def test_a_refusal_of_values_that_finite_weights_give_is_a_runaway(steps):
+    def loss(log_std):
+        return torch.distributions.Normal(0, log_std.exp()).entropy().mean()  # it refuses a deviation of zero
+
+    trainee = fitting.Trainee(subjects.Subject(nn.Linear(4, 1), torch.ones(8, 4), loss), "adam")
+    assert trainee.descend(100, steps).last == math.inf
+
+
+def test_an_error_that_owes_nothing_to_the_rate_is_raised():
+    model, x = nn.Linear(4, 1), torch.ones(8, 4)
+    model.register_forward_hook(lambda self, _, output: vars(self).setdefault("kept", output.tanh()) + output)
+    with pytest.raises(RuntimeError, match="second time"):
+        fitting.Trainee(subjects.Subject(model, x, torch.mean), "adam").descend(0.01, 5)
+
+
 def test_a_number_that_is_only_logged_is_no_part_of_the_models_own_loss():
     net, x, loss = classifier()
     model = own.Part(lambda self, x: (loss(self.net(x)), torch.tensor(100.0)), net=net)
@@ -306,8 +322,8 @@ def test_queries_that_start_at_zero_do_not_leave_the_keys_to_adams_epsilon():
         torch.manual_seed(0)
         parts = {"keys": nn.Linear(8, 8), "queries": nn.Linear(8, 8, bias=False)}
         nn.init.zeros_(parts["queries"].weight)
-        model = own.Part(lambda self, x: self.queries(x) @ self.keys(x).mT, **parts)
-        subject = subjects.Subject(model, torch.randn(8, 8), lambda scores: 1e-3 * scores.diag().mean())
+        model = own.Part(lambda self, x: self.keys(x) @ self.queries(x).mT, **parts)
+        subject = subjects.Subject(model, torch.randn(8, 8), lambda scores: 1 + 1e-3 * scores.diag().mean())
         trainee = fitting.Trainee(subject, torch.optim.Adam(model.parameters(), **keys))
         return layer_changes.layer_changes(trainee, 1e-4)["keys"]
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from actlab.pytorch import optimisers
 from actlab.pytorch.containers import has_values, map_tensors, tensors_in
-from actlab.pytorch.editing import apply_edits
+from actlab.pytorch.editing import apply_edits, named_parameters
 from actlab.pytorch.isolation import ModelCopy, StandIns, backward_within
 from actlab.pytorch.loops.glance import Glance
 from actlab.pytorch.loops.patches import uncompiled
@@ -49,8 +49,9 @@ class _WithStandIns(FunctionMode):
 class Training:
     """One copy of the model, and what can be done with it."""
 
-    def __init__(self, copy: ModelCopy, seed: int) -> None:
-        self.copy, self.subject = copy, Subject(copy.model, copy.inputs, copy.loss, seed)
+    def __init__(self, copy: ModelCopy, original: Subject) -> None:
+        self.copy, self.subject = copy, Subject(copy.model, copy.inputs, copy.loss, original.seed)
+        self._original = original
 
     def loss(self) -> Tensor:
         """A model may edit its inputs in place, but one that is differentiated by must stay the same tensor."""
@@ -78,6 +79,13 @@ class Training:
     def is_finite(self) -> bool:
         return all(each.isfinite().all() for each in self.subject.model.parameters())
 
+    def _raise_unless_it_ran_away(self) -> None:
+        """After an error, raise it again if it also comes with the first weights. The copy can't be trained further."""
+        if self.is_finite():  # even so, they may be large enough to give a NaN, which some functions refuse
+            for name, first in named_parameters(self._original.model).items():
+                self.copy.stand_ins.parameters[name].data = first.data.clone()
+            self.loss_with_gradients()
+
     def steps(self, rate: float, count: int, warms_up: bool = False) -> Iterator[float]:
         """Take each step, and yield the loss before it. One that runs away is infinite, and is the last.
 
@@ -88,9 +96,10 @@ class Training:
             noise = min(1, step / (_WARM_UP * count)) ** 2 if warms_up else 1
             try:
                 loss = optimisers.take_step(optimiser, partial(self.loss_with_gradients, noise))
-            except (RuntimeError, ValueError):  # as a function that refuses NaN raises
-                if limit is None or self.is_finite():
+            except (RuntimeError, ValueError):
+                if limit is None:
                     raise
+                self._raise_unless_it_ran_away()
                 loss = math.nan
             limit = limit or _RUNAWAY * max(abs(loss), 1e-30)
             if not abs(loss) <= limit:
@@ -100,8 +109,12 @@ class Training:
 
     def loss_and_skill(self, first: float) -> tuple[float, float]:
         """Where a constant output's loss isn't known, the skill is the share of the first loss that has gone."""
-        with Glance(uncompiled) as glance:
-            loss = float(self.loss().detach())
+        try:
+            with Glance(uncompiled) as glance:
+                loss = float(self.loss().detach())
+        except (RuntimeError, ValueError):
+            self._raise_unless_it_ran_away()
+            return math.inf, -math.inf
         return loss, min((each.skill for each in glance.fits), default=(first - loss) / (abs(first) or 1))
 
     def nudge_inputs(self) -> None:
@@ -131,7 +144,7 @@ class Trainee:
             )
             for edit in self.edits:  # one at a time, so that no second set of weights is held
                 apply_edits(copy.model, [edit], {})
-            return work(Training(copy, original.seed))
+            return work(Training(copy, original))
 
         return seeded(run, original.seed, accelerators(original.model))
 
@@ -145,6 +158,8 @@ class Trainee:
                 if loss == math.inf or not training.is_finite():
                     return Descent(rate, (*losses, math.inf))
                 last, now = training.loss_and_skill(losses[0])
+                if last == math.inf:
+                    return Descent(rate, (*losses, math.inf))
                 skill = max(skill, now)
             descent = Descent(rate, (*losses, last), skill)
             if not self.may_memorise:
