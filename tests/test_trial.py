@@ -323,7 +323,7 @@ def test_queries_that_start_at_zero_do_not_leave_the_keys_to_adams_epsilon():
         parts = {"keys": nn.Linear(8, 8), "queries": nn.Linear(8, 8, bias=False)}
         nn.init.zeros_(parts["queries"].weight)
         model = own.Part(lambda self, x: self.keys(x) @ self.queries(x).mT, **parts)
-        subject = subjects.Subject(model, torch.randn(8, 8), lambda scores: 1 + 1e-3 * scores.diag().mean())
+        subject = subjects.Subject(model, torch.randn(8, 8), lambda scores: 1 + 2e-4 * scores.diag().mean())
         trainee = fitting.Trainee(subject, torch.optim.Adam(model.parameters(), **keys))
         return layer_changes.layer_changes(trainee, 1e-4)["keys"]
 

@@ -131,36 +131,48 @@ def _learned(trainee: Trainee, probed: ProbeResult, descents: list[Descent], rat
     return _Outcome(True, sorted(shown), findings, rate=rate)
 
 
+def _not_learned(trainee: Trainee, probed: ProbeResult, descents: list[Descent], longer: Descent | None) -> _Outcome:
+    """Return the outcome for a model with no noisy code, or with a fault, that hasn't learned."""
+    if probed.healthy and longer and rates.is_leaving_a_plateau(longer):
+        return _Outcome(None, descents, probed.findings)
+    unexplained = [] if probed.healthy is False else [_unexplained(rates.best_of(descents), trainee)]
+    notes = [_MEMORISED] if any(map(rates.fits, filter(None, [*descents, longer]))) else []
+    return _Outcome(False, descents, [*probed.findings, *unexplained], notes)
+
+
 def _train(trainee: Trainee, request: ModelRequest, budget: _Budget) -> _Outcome:
     probed, is_hopeless = _probe(trainee, request)
     if is_hopeless:
         return _Outcome(False, budget.search(trainee, 2 * rates.STEPS), probed.findings)
     is_chaotic = any(each.kind == CHAOTIC.kind and each.severity == FAULT for each in probed.findings)
-    may_be_fixed = any(each.has_command for each in probed.findings)
     trainee = replace(trainee, may_memorise=is_chaotic)
     descents = budget.search(trainee, _SEARCH)
-    best, evidence = rates.best_of(descents), list(descents)
-    price, has_a_code = None, False
-    if math.isfinite(best.last) and not any(map(rates.fits, descents)):
-        price = trainee.price_of_a_nat()
-        has_a_code = price is not None and price < abs(best.last)
-        retries = may_be_fixed and not (has_a_code and probed.healthy)
-        kept_back = _AFTER_FIX if retries else rates.STEPS if own_rate(trainee.optimiser) else 0
-        steps = max(_LONGER, budget.left - kept_back)
-        evidence.append(budget.descend(trainee, rates.rate_for_longer(descents), steps, warms_up=has_a_code))
-    is_fitted = any(rates.learns(each, rates.UNDER_WAY if probed.healthy else rates.FAR) for each in evidence)
-    if is_fitted or (has_a_code and rates.pays_for_its_code(evidence[-1], best)):
-        highest = evidence[-1].rate if has_a_code else math.inf  # a higher rate may never leave the plateau
-        return _learned(trainee, probed, descents, min(rates.rate_to_use(descents), highest), budget)
-    if price is not None and not has_a_code:
+    best, rate = rates.best_of(descents), rates.rate_to_use(descents)
+    needs_longer = math.isfinite(best.last) and not any(map(rates.fits, descents))
+
+    # A model with a noisy code, such as a VAE, can afford to use it only if a nat costs less than its whole loss.
+    price = trainee.price_of_a_nat() if needs_longer else None
+    affords_a_code = price is not None and price < abs(best.last)
+    is_a_sound_vae = affords_a_code and probed.healthy
+    may_be_fixed = any(each.has_command for each in probed.findings) and not is_a_sound_vae
+    kept_back = _AFTER_FIX if may_be_fixed else rates.STEPS if own_rate(trainee.optimiser) else 0
+    longer, steps = None, max(_LONGER, budget.left - kept_back)
+    if needs_longer:
+        longer = budget.descend(trainee, rates.rate_for_longer(descents), steps, warms_up=affords_a_code)
+
+    if longer and affords_a_code and rates.pays_for_its_code(longer, best):
+        return _learned(trainee, probed, descents, min(rate, longer.rate), budget)  # a higher one may never start
+    enough = rates.UNDER_WAY if probed.healthy else rates.FAR
+    if any(rates.learns(each, enough) for each in [*descents, longer] if each):
+        return _learned(trainee, probed, descents, rate, budget)
+    if price is not None and not affords_a_code:
         return _Outcome(False, descents, [_collapsed(price, best), *probed.findings])
-    if probed.healthy and (has_a_code or rates.is_leaving_a_plateau(evidence[-1])):
+    if is_a_sound_vae:
         return _Outcome(None, descents, probed.findings)
-    findings = probed.findings if probed.healthy is False else [*probed.findings, _unexplained(best, trainee)]
-    notes = [_MEMORISED] if any(map(rates.fits, evidence)) else []
-    return _Outcome(
-        False, descents, findings, [*notes, *(_after_fix(trainee, request, budget) if may_be_fixed else ())]
-    )
+    outcome = _not_learned(trainee, probed, descents, longer)
+    if outcome.learns is False and may_be_fixed:
+        return outcome._replace(notes=[*outcome.notes, *_after_fix(trainee, request, budget)])
+    return outcome
 
 
 def try_model(
