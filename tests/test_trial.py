@@ -1,6 +1,7 @@
 """`trial` says whether a model learns, finds its rate, and names the layers that scale wrongly."""
 
 import copy
+import gc
 import math
 
 import pytest
@@ -13,6 +14,9 @@ from actlab.records.trials import Descent
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
 real, cases, own = map(pytest.importorskip, ("real_models", "wiring_cases", "own_faults"))
+fitting, layer_changes, subjects = (
+    pytest.importorskip(f"actlab.pytorch.{name}") for name in ("fitting", "layer_changes", "subjects")
+)
 
 NET = """
 import torch
@@ -44,8 +48,17 @@ def test_a_sound_model_learns_at_the_rate_that_is_given(optimizer):
     assert loss(model(x)) < 0.1
 
 
-def test_a_model_that_does_not_learn_gets_its_cause_and_is_tried_after_fix():
-    result = actlab.trial(classifier, args={"depth": 24}, optimizer="sgd")
+def test_a_model_that_does_not_learn_gets_its_cause_and_is_tried_after_fix(monkeypatch):
+    def steps(training, *args):
+        if training.copy.model[2].weight.std() > 0.1 and not held:  # it has been fixed
+            matrices = (each for each in gc.get_objects() if type(each) in (torch.Tensor, nn.Parameter))
+            held.update(each.data_ptr() for each in matrices if each.shape == (47, 47))
+        return plain_steps(training, *args)
+
+    held, plain_steps = set(), fitting.Training.steps
+    monkeypatch.setattr(fitting.Training, "steps", steps)
+    result = actlab.trial(lambda: (real.mlp(16, *[47] * 24, 4), *classifier()[1:]), optimizer="sgd")
+    assert len(held) == 2 * 23  # the user's hidden layers, and one copy
     assert (result.learns, result.rate, result.findings[0].kind) == (False, None, "collapsed_inputs")
     assert result.notes == ("After `fix`, it learns.",) and result.step_count <= 200
 
@@ -103,6 +116,70 @@ def test_soft_targets_are_fitted_once_the_loss_is_near_their_entropy(function):
     assert actlab.trial(build).learns
 
 
+def vae(kl_weight=1, depth=2, sampler="by hand"):
+    """Its 32 inputs lie near a plane. The reconstruction's loss is summed over each one's 16 values."""
+
+    def forward(self, x):
+        mean, log_std = self.encoder(x).chunk(2, 1)
+        posterior = torch.distributions.Normal(mean, log_std.exp())
+        code = torch.randn_like(mean).mul(log_std.exp()).add_(mean) if sampler == "by hand" else posterior.rsample()
+        return self.decoder(code), torch.distributions.kl_divergence(posterior, torch.distributions.Normal(0, 1))
+
+    x, hidden = 0.3 * (torch.randn(32, 2) @ torch.randn(2, 16) + torch.randn(32, 16)), [32] * depth
+    model = own.Part(forward, encoder=real.mlp(16, *hidden, 8), decoder=real.mlp(4, *hidden, 16))
+    return model, x, lambda output: (F.mse_loss(output[0], x, reduction="sum") + kl_weight * output[1].sum()) / 32
+
+
+def test_a_vae_learns_though_its_noise_and_its_kl_term_keep_it_far_from_a_perfect_fit():
+    result = actlab.trial(vae)
+    assert result.learns and result.healthy and result.step_count <= 200
+
+
+@pytest.mark.parametrize("sampler", ["by hand", "rsample"])
+def test_the_price_of_a_nat_is_the_weight_of_the_kl_term(sampler):
+    trainee = fitting.Trainee(subjects.Subject(*vae(kl_weight=7, sampler=sampler)), "adam")
+    assert trainee.price_of_a_nat() == pytest.approx(7, rel=1e-3)
+    assert fitting.Trainee(subjects.Subject(*classifier()), "adam").price_of_a_nat() is None
+
+
+def test_a_vae_whose_posterior_collapses_does_not_learn():
+    result = actlab.trial(vae, args={"kl_weight": 16 * 32, "depth": 1})  # as with a mean against a summed KL term
+    assert result.learns is False and "posterior collapses" in result.findings[0].evidence
+
+
+def test_a_vae_that_is_still_on_its_plateau_is_not_said_to_fail():
+    result = actlab.trial(vae, args={"depth": 4}, optimizer="sgd")
+    assert (result.learns, result.healthy, result.rate) == (None, None, None) and "isn't shown" in str(result)
+
+
+def test_a_descent_is_leaving_a_plateau_only_if_it_is_ahead_and_still_falls():
+    falling, level = tuple(1 - step / 1000 for step in range(100)), (1.0, *[0.9] * 99)
+    descents = Descent(1, falling, 0.1), Descent(1, level, 0.1), Descent(1, falling, 0.0)
+    assert list(map(rates.is_leaving_a_plateau, descents)) == [True, False, False]
+
+
+@pytest.mark.parametrize("steps", [1, 5])
+def test_a_refusal_of_values_that_finite_weights_give_is_a_runaway(steps):
+    def loss(log_std):
+        return torch.distributions.Normal(0, log_std.exp()).entropy().mean()  # it refuses a deviation of zero
+
+    trainee = fitting.Trainee(subjects.Subject(nn.Linear(4, 1), torch.ones(8, 4), loss), "adam")
+    assert trainee.descend(100, steps).last == math.inf
+
+
+def test_an_error_that_owes_nothing_to_the_rate_is_raised():
+    model, x = nn.Linear(4, 1), torch.ones(8, 4)
+    model.register_forward_hook(lambda self, _, output: vars(self).setdefault("kept", output.tanh()) + output)
+    with pytest.raises(RuntimeError, match="second time"):
+        fitting.Trainee(subjects.Subject(model, x, torch.mean), "adam").descend(0.01, 5)
+
+
+def test_a_number_that_is_only_logged_is_no_part_of_the_models_own_loss():
+    net, x, loss = classifier()
+    model = own.Part(lambda self, x: (loss(self.net(x)), torch.tensor(100.0)), net=net)
+    assert actlab.trial(model, x).rates[0]["loss"] < 2
+
+
 def test_a_loss_with_the_wrong_sign_falls_but_does_not_learn():
     model, x, loss = classifier()
     assert actlab.trial(model, x, loss=lambda logits: -loss(logits)).learns is False
@@ -147,13 +224,55 @@ def test_the_users_own_rate_is_judged_and_nothing_of_theirs_changes(rate, kinds)
     assert not optimizer.state and optimizer.param_groups[0]["lr"] == rate and state.equal(torch.get_rng_state())
 
 
+def attention_by_hand(q, k, v, scale):
+    return (q * scale @ k.mT).softmax(-1) @ v
+
+
+ATTENTIONS = {
+    "fused": lambda q, k, v, scale: F.scaled_dot_product_attention(q, k, v, scale=scale),
+    "by hand": attention_by_hand,
+    "einsum": lambda q, k, v, scale: torch.einsum("bhid,bhjd->bhij", q, k).mul_(scale).softmax(-1) @ v,
+    "normed": lambda q, k, v, scale: attention_by_hand(*(F.rms_norm(9 * x, x.shape[-1:]) for x in (q, k)), v, scale),
+    "cosine": lambda q, k, v, scale: attention_by_hand(
+        *(x / x.norm(dim=-1, keepdim=True) for x in (q, k)), v, scale * q.shape[-1]
+    ),
+}
+
+
+def attention(width, kind, power, head_size=None):
+    """Its scores are divided by the size of a head to this power."""
+    size, x = head_size or width // 2, torch.randn(4, 6, width)
+
+    def forward(self, x):
+        if kind == "module":
+            return self.whole(x * size ** (0.5 - power), x, x)[0]
+        q, k, v = self.qkv(x).view(4, 6, 3, -1, size).permute(2, 0, 3, 1, 4)
+        return ATTENTIONS[kind](q, k, v, size**-power)
+
+    whole = nn.MultiheadAttention(width, width // size, batch_first=True)
+    model = own.Part(forward, qkv=nn.Linear(width, 3 * width), whole=whole)
+    return model, x, lambda output: (output - 1).square().mean()
+
+
+@pytest.mark.parametrize("kind", ["module", *ATTENTIONS])
+@pytest.mark.parametrize(("power", "head_size", "growth"), [(0.5, None, 2), (1, None, 1), (0.5, 8, 1)])
+def test_the_scale_of_attention_grows_only_with_heads_that_outgrow_its_divisor(kind, power, head_size, growth):
+    def scale(width):
+        trainee = fitting.Trainee(subjects.Subject(*attention(width, kind, power, head_size)), "adam")
+        (found,) = (size for name, size in layer_changes.layer_changes(trainee, 1e-4).items() if ":attention" in name)
+        return found
+
+    assert scale(64) / scale(16) == pytest.approx(growth, rel=0.01)
+
+
 def transformer(width, mistake=None):
     """Under muP with Adam, but for one part whose rate or factor is as it would be without."""
 
     def forward(self, tokens):
         h = self.words(tokens)
         q, k, v = self.qkv(F.layer_norm(h, (width,)))[:, None].chunk(3, -1)
-        h = h + self.out(F.scaled_dot_product_attention(q, k, v, is_causal=True, scale=4 / width)[:, 0])
+        scale = None if mistake == "qkv:attention" else 4 / width
+        h = h + self.out(F.scaled_dot_product_attention(q, k, v, is_causal=True, scale=scale)[:, 0])
         h = h + self.net(F.layer_norm(h, (width,)))
         return self.head(F.layer_norm(h, (width,))) * (1 if mistake == "head" else 32 / width)
 
@@ -182,6 +301,35 @@ def test_the_layer_that_scales_wrongly_is_named_alone(mistake, power):
     assert all(math.isclose(row["power"], power, abs_tol=0.3) for row in result.scaling if row["site"] == mistake)
 
 
+def test_scores_that_are_divided_by_the_root_of_a_growing_head_size_get_their_factor():
+    result = actlab.trial(transformer, args={"mistake": "qkv:attention"}, over={"width": [32, 64, 128]})
+    (finding,) = (each for each in result.findings if each.kind == "wrong_scaling")
+    assert finding.site == "qkv:attention" and "by sqrt(32 / width)" in str(finding)
+    assert result.carries_over is False and not result.notes
+
+
+def test_a_factor_on_the_queries_is_not_counted_in_their_layers_change():
+    def change(power):
+        torch.manual_seed(0)
+        trainee = fitting.Trainee(subjects.Subject(*attention(64, "module", power)), "adam")
+        return layer_changes.layer_changes(trainee, 1e-4)["whole.in_proj_weight"]
+
+    assert change(1) == pytest.approx(change(0.5), rel=0.2)
+
+
+def test_queries_that_start_at_zero_do_not_leave_the_keys_to_adams_epsilon():
+    def change(**keys):
+        torch.manual_seed(0)
+        parts = {"keys": nn.Linear(8, 8), "queries": nn.Linear(8, 8, bias=False)}
+        nn.init.zeros_(parts["queries"].weight)
+        model = own.Part(lambda self, x: self.keys(x) @ self.queries(x).mT, **parts)
+        subject = subjects.Subject(model, torch.randn(8, 8), lambda scores: 1 + 2e-4 * scores.diag().mean())
+        trainee = fitting.Trainee(subject, torch.optim.Adam(model.parameters(), **keys))
+        return layer_changes.layer_changes(trainee, 1e-4)["keys"]
+
+    assert change() == pytest.approx(change(eps=1e-15), rel=0.1)
+
+
 @pytest.mark.parametrize(("optimiser", "wrong"), [("MuAdam", []), ("MuSGD", []), ("Adam", ["2"])])
 def test_a_model_that_the_mup_package_has_set_up(optimiser, wrong):
     mup = pytest.importorskip("mup")
@@ -206,6 +354,17 @@ def test_a_tied_read_out_and_a_recurrent_layer_are_measured():
 
     wrong = {each.site for each in actlab.trial(build, over={"width": [32, 64, 128]}).findings}
     assert {"head", "gru.weight_ih_l0"} <= wrong and "words" not in wrong
+
+
+def test_each_model_is_built_once():
+    built = []
+
+    def build(width):
+        built.append((width, torch.initial_seed()))
+        return real.mlp(16, width, 4), *classifier()[1:]
+
+    actlab.trial(build, over={"width": [16, 32, 64]})
+    assert len(set(built)) == len(built)
 
 
 def test_a_rate_does_not_carry_over_to_a_depth_that_loses_the_signal():

@@ -15,7 +15,6 @@ from actlab.models.probing import judged_result
 from actlab.models.repairing import RepairSearch
 from actlab.models.requests import ModelRequest
 from actlab.models.varying import Variation, vary
-from actlab.pytorch.editing import edited_values, named_parameters
 from actlab.pytorch.examination import examine
 from actlab.pytorch.fitting import Trainee
 from actlab.pytorch.isolation import first_parameter
@@ -50,8 +49,8 @@ class _Budget:
     def left(self) -> int:
         return MOST_STEPS - self.spent
 
-    def descend(self, trainee: Trainee, rate: float, steps: int) -> Descent:
-        descent = trainee.descend(rate, steps)
+    def descend(self, trainee: Trainee, rate: float, steps: int, warms_up: bool = False) -> Descent:
+        descent = trainee.descend(rate, steps, warms_up)
         self.spent += min(descent.steps, steps)
         if self._progress:
             self._progress(self.spent, MOST_STEPS)
@@ -72,9 +71,8 @@ def _trainee(request: ModelRequest, optimiser: Any) -> Trainee:
 def _after_fix(trainee: Trainee, request: ModelRequest, budget: _Budget) -> Iterator[str]:
     """Yield a note on whether the model learns after `fix`, if that has any edit to make."""
     if edits := RepairSearch(trainee.subject, request, frozenset(), frozenset()).best().plan.edits.values():
-        values = edited_values(named_parameters(trainee.subject.model), [each.instruction() for each in edits])
-        left = budget.left
-        if any(map(rates.learns, budget.search(replace(trainee, values=values), left, until=rates.learns))):
+        fixed, left = replace(trainee, edits=[each.instruction() for each in edits]), budget.left
+        if any(map(rates.learns, budget.search(fixed, left, until=rates.learns))):
             yield "After `fix`, it learns."
         else:
             yield f"After `fix`, it doesn't learn within the {left} steps that were left."
@@ -83,7 +81,7 @@ def _after_fix(trainee: Trainee, request: ModelRequest, budget: _Budget) -> Iter
 def _unexplained(best: Descent, trainee: Trainee) -> Finding:
     if abs(best.skill) < rates.UNDER_WAY:
         evidence = f"The loss goes from {best.losses[0]:.3g} to a constant output's, {best.last:.3g}, and stays there."
-        advice = "Check that the inputs differ. Leave any penalty, such as a VAE's KL term, out of the trial's loss."
+        advice = "Check that the inputs differ, and that no penalty outweighs the rest of the loss."
     elif math.isfinite(best.last):
         evidence = (
             f"At best the loss goes from {best.losses[0]:.3g} to {best.last:.3g}, and yet the batch isn't fitted."
@@ -96,13 +94,23 @@ def _unexplained(best: Descent, trainee: Trainee) -> Finding:
     return Finding("not_learning", 0, "the model", FAULT, f"{evidence} A probe finds no fault.", advice)
 
 
-class _Outcome(NamedTuple):
-    """What training on the batch shows. A model that doesn't learn has no `rate`."""
+def _collapsed(price: float, best: Descent) -> Finding:
+    evidence = (
+        f"The posterior collapses. One nat in each sample's code adds {price:.3g} to the loss, "
+        f"which is more than the whole loss of {best.last:.3g}."
+    )
+    advice = "Sum the reconstruction's loss over each sample's values, or give the KL term less weight."
+    return Finding("not_learning", 0, "the loss", FAULT, evidence, advice)
 
+
+class _Outcome(NamedTuple):
+    """What training on the batch shows. `learns` is None if it shows neither, and only a learner has a `rate`."""
+
+    learns: bool | None
     descents: list[Descent]
-    rate: float | None
     findings: list[Finding]
-    notes: list[str]
+    notes: Sequence[str] = ()
+    rate: float | None = None
 
 
 def _probe(trainee: Trainee, request: ModelRequest) -> tuple[ProbeResult, bool]:
@@ -113,28 +121,58 @@ def _probe(trainee: Trainee, request: ModelRequest) -> tuple[ProbeResult, bool]:
     return judged_result([examination], request), any(each.cause in _HOPELESS for each in examination.facts.miswirings)
 
 
+def _learned(trainee: Trainee, probed: ProbeResult, descents: list[Descent], rate: float, budget: _Budget) -> _Outcome:
+    """Return the outcome for a model that learns, with a judgement of the user's own rate."""
+    findings, shown = [each for each in probed.findings if each.kind in _UNSEEN_BY_A_TRIAL], list(descents)
+    if own := own_rate(trainee.optimiser):
+        if all(each.rate != own for each in descents):
+            shown.append(budget.descend(trainee, own, rates.STEPS))
+        findings += rates.own_rate_findings(next(each for each in shown if each.rate == own), descents, rate)
+    return _Outcome(True, sorted(shown), findings, rate=rate)
+
+
+def _not_learned(trainee: Trainee, probed: ProbeResult, descents: list[Descent], longer: Descent | None) -> _Outcome:
+    """Return the outcome for a model with no noisy code, or with a fault, that hasn't learned."""
+    if probed.healthy and longer and rates.is_leaving_a_plateau(longer):
+        return _Outcome(None, descents, probed.findings)
+    unexplained = [] if probed.healthy is False else [_unexplained(rates.best_of(descents), trainee)]
+    notes = [_MEMORISED] if any(map(rates.fits, filter(None, [*descents, longer]))) else []
+    return _Outcome(False, descents, [*probed.findings, *unexplained], notes)
+
+
 def _train(trainee: Trainee, request: ModelRequest, budget: _Budget) -> _Outcome:
     probed, is_hopeless = _probe(trainee, request)
     if is_hopeless:
-        return _Outcome(budget.search(trainee, 2 * rates.STEPS), None, probed.findings, [])
+        return _Outcome(False, budget.search(trainee, 2 * rates.STEPS), probed.findings)
     is_chaotic = any(each.kind == CHAOTIC.kind and each.severity == FAULT for each in probed.findings)
-    may_be_fixed = any(each.has_command for each in probed.findings)
     trainee = replace(trainee, may_memorise=is_chaotic)
     descents = budget.search(trainee, _SEARCH)
-    best, evidence = rates.best_of(descents), list(descents)
-    if math.isfinite(best.last) and not any(map(rates.fits, descents)):
-        kept_back = _AFTER_FIX if may_be_fixed else rates.STEPS if own_rate(trainee.optimiser) else 0
-        evidence.append(budget.descend(trainee, rates.rate_for_longer(descents), max(_LONGER, budget.left - kept_back)))
-    if any(rates.learns(each, rates.UNDER_WAY if probed.healthy else rates.FAR) for each in evidence):
-        findings, shown = [each for each in probed.findings if each.kind in _UNSEEN_BY_A_TRIAL], list(descents)
-        if own := own_rate(trainee.optimiser):
-            if all(each.rate != own for each in descents):
-                shown.append(budget.descend(trainee, own, rates.STEPS))
-            findings += rates.own_rate_findings(next(each for each in shown if each.rate == own), descents)
-        return _Outcome(sorted(shown), rates.rate_to_use(descents), findings, [])
-    findings = probed.findings if probed.healthy is False else [*probed.findings, _unexplained(best, trainee)]
-    notes = [_MEMORISED] if any(map(rates.fits, evidence)) else []
-    return _Outcome(descents, None, findings, [*notes, *(_after_fix(trainee, request, budget) if may_be_fixed else ())])
+    best, rate = rates.best_of(descents), rates.rate_to_use(descents)
+    needs_longer = math.isfinite(best.last) and not any(map(rates.fits, descents))
+
+    # A model with a noisy code, such as a VAE, can afford to use it only if a nat costs less than its whole loss.
+    price = trainee.price_of_a_nat() if needs_longer else None
+    affords_a_code = price is not None and price < abs(best.last)
+    is_a_sound_vae = affords_a_code and probed.healthy
+    may_be_fixed = any(each.has_command for each in probed.findings) and not is_a_sound_vae
+    kept_back = _AFTER_FIX if may_be_fixed else rates.STEPS if own_rate(trainee.optimiser) else 0
+    longer, steps = None, max(_LONGER, budget.left - kept_back)
+    if needs_longer:
+        longer = budget.descend(trainee, rates.rate_for_longer(descents), steps, warms_up=affords_a_code)
+
+    if longer and affords_a_code and rates.pays_for_its_code(longer, best):
+        return _learned(trainee, probed, descents, min(rate, longer.rate), budget)  # a higher one may never start
+    enough = rates.UNDER_WAY if probed.healthy else rates.FAR
+    if any(rates.learns(each, enough) for each in [*descents, longer] if each):
+        return _learned(trainee, probed, descents, rate, budget)
+    if price is not None and not affords_a_code:
+        return _Outcome(False, descents, [_collapsed(price, best), *probed.findings])
+    if is_a_sound_vae:
+        return _Outcome(None, descents, probed.findings)
+    outcome = _not_learned(trainee, probed, descents, longer)
+    if outcome.learns is False and may_be_fixed:
+        return outcome._replace(notes=[*outcome.notes, *_after_fix(trainee, request, budget)])
+    return outcome
 
 
 def try_model(
@@ -144,8 +182,8 @@ def try_model(
     trainee, budget, label = _trainee(first, optimiser), _Budget(progress), request.name
     outcome, scaled = _train(trainee, first, budget), Variation()
     for argument, values in over.items():
-        scaled = vary(request, argument, values, partial(_trainee, optimiser=optimiser), outcome.rate)
-    findings, learns = (*outcome.findings, *scaled.findings), outcome.rate is not None
+        scaled = vary(request, argument, values, trainee, partial(_trainee, optimiser=optimiser), outcome.rate)
+    findings, learns = (*outcome.findings, *scaled.findings), outcome.learns
     losses: list[Row] = [
         {"stack": label, "rate": each.rate, "step": step, "loss": loss}
         for each in outcome.descents

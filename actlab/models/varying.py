@@ -10,13 +10,12 @@ from actlab.models.probing import examine_seeds, judged_result
 from actlab.models.requests import ModelRequest
 from actlab.pytorch.editing import named_parameters
 from actlab.pytorch.fitting import Trainee
-from actlab.pytorch.layer_changes import group_changes, layer_changes
+from actlab.pytorch.layer_changes import GENTLER, group_changes, layer_changes
 from actlab.pytorch.optimisers import own_rate
 from actlab.records.findings import FAULT, Finding
 from actlab.records.tables import Row
 
 _USUAL_RATE = 1e-3
-_GENTLER = 30  # times under the rate to use: one layer's change then hardly alters what the next is given
 _MOST_SEEDS = 10
 
 
@@ -42,20 +41,23 @@ def vary(
     request: ModelRequest,
     argument: str,
     values: Sequence[float],
+    first: Trainee,
     trainee_for: Callable[[ModelRequest], Trainee],
     rate: float | None,
 ) -> Variation:
-    """`rate` is the one to use at the first value. A builder's own may depend on the value, and keeps doing so."""
+    """`first` is the model for the first value, and `rate` the one to use there.
+
+    A builder's own rate may depend on the value, and keeps doing so.
+    """
 
     def built(value: float, seed: int = 0) -> Trainee:
         keys = replace(request.keys, seed=request.keys.seed + seed)
         return trainee_for(replace(_with_argument(request, argument, value), keys=keys))
 
-    first, second = map(built, values[:2])
-    adds_layers = named_parameters(first.subject.model).keys() != named_parameters(second.subject.model).keys()
+    unmeasured = [first, built(values[1])]  # each is let go of once it has been measured
+    adds_layers = len({frozenset(named_parameters(each.subject.model)) for each in unmeasured}) > 1
     base = own_rate(first.optimiser)
-    del first, second  # so that only one model at a time is held from here on
-    gentle = (rate or base or _USUAL_RATE) / _GENTLER
+    gentle = (rate or base or _USUAL_RATE) / GENTLER
 
     def changes_of(trainee: Trainee) -> dict[str, float]:
         own = own_rate(trainee.optimiser)
@@ -64,7 +66,9 @@ def vary(
 
     seeds: list[scaling.Changes] = []
     while not seeds or (len(seeds) < _MOST_SEEDS and not scaling.is_settled(seeds)):
-        seeds.append({value: changes_of(built(value, len(seeds))) for value in values})
+        seeds.append(
+            {value: changes_of(unmeasured.pop(0) if unmeasured else built(value, len(seeds))) for value in values}
+        )
     changes = scaling.pooled(seeds)
     if not all(changes.values()):
         raise ActlabError(f"over: no layer changed by a finite amount at every {argument}, so none can be compared")
@@ -78,7 +82,5 @@ def vary(
     ]
     if adds_layers and rate and (faults := _faults_at(request, argument, values[-1])):
         return Variation(rows, faults)
-    notes = []
-    if (steepest := max(scaling.wrong_powers(seeds).values(), default=0)) > 0:
-        notes = [f"As the model stands, multiply the whole rate by {scaling.factor(argument, values[0], steepest)}."]
+    notes = scaling.whole_rate_notes(argument, values[0], seeds)
     return Variation(rows, scaling.scaling_findings(argument, seeds, adds_layers), notes)

@@ -1,8 +1,10 @@
 """Training a copy of a model on one batch."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -10,11 +12,13 @@ from torch import Tensor
 
 from actlab.pytorch import optimisers
 from actlab.pytorch.containers import has_values, map_tensors, tensors_in
+from actlab.pytorch.editing import apply_edits, named_parameters
 from actlab.pytorch.isolation import ModelCopy, StandIns, backward_within
 from actlab.pytorch.loops.glance import Glance
 from actlab.pytorch.loops.patches import uncompiled
 from actlab.pytorch.loops.weights import gradient_norm
-from actlab.pytorch.losses import users_loss
+from actlab.pytorch.losses import returned_loss, users_loss
+from actlab.pytorch.noisy_codes import ScaledNoise, price_of_a_nat
 from actlab.pytorch.process_state import FunctionMode, accelerators, seeded
 from actlab.pytorch.subjects import Subject
 from actlab.records.trials import Descent
@@ -24,6 +28,7 @@ T = TypeVar("T")
 _RUNAWAY = 1e3  # times the first loss
 _NUDGE = 0.1  # of the inputs' deviation: models that went on to train kept their fit, and chaotic ones lost it
 _SKILL_EVERY = 10  # steps
+_WARM_UP = 0.75  # of the steps, over which the noise grows to its full size
 
 
 class _WithStandIns(FunctionMode):
@@ -41,17 +46,12 @@ class _WithStandIns(FunctionMode):
         return function(*args, **keywords)
 
 
-def _returned_loss(output: Any) -> Tensor:
-    named = output.get("loss") if isinstance(output, Mapping) else getattr(output, "loss", None)
-    terms = [named.mean()] if isinstance(named, Tensor) else [each for each in tensors_in(output) if not each.ndim]
-    return sum(terms[1:], terms[0])
-
-
 class Training:
     """One copy of the model, and what can be done with it."""
 
-    def __init__(self, copy: ModelCopy, seed: int) -> None:
-        self.copy, self.subject = copy, Subject(copy.model, copy.inputs, copy.loss, seed)
+    def __init__(self, copy: ModelCopy, original: Subject) -> None:
+        self.copy, self.subject = copy, Subject(copy.model, copy.inputs, copy.loss, original.seed)
+        self._original = original
 
     def loss(self) -> Tensor:
         """A model may edit its inputs in place, but one that is differentiated by must stay the same tensor."""
@@ -59,15 +59,18 @@ class Training:
         saved = [(each.clone(), each._version) for each in inputs]
         output = self.subject.call()
         with _WithStandIns(self.copy.stand_ins):
-            loss = users_loss(self.subject, output) if self.subject.loss else _returned_loss(output)
+            loss = users_loss(self.subject, output) if self.subject.loss else returned_loss(output)
         for each, (before, version) in zip(inputs, saved, strict=True):
             if each._version != version:
                 each.data = before
         return loss
 
-    def loss_with_gradients(self) -> Tensor:
+    def loss_with_gradients(self, noise: float = 1) -> Tensor:
+        """Run both passes, with the model's Gaussian draws multiplied by `noise`."""
         self.subject.model.zero_grad()
-        backward_within([loss := self.loss()], None, lambda leaf: self.copy.stand_ins.get(leaf) is leaf)
+        with ScaledNoise(noise) if noise < 1 else nullcontext():
+            loss = self.loss()
+        backward_within([loss], None, lambda leaf: self.copy.stand_ins.get(leaf) is leaf)
         if isinstance(self.copy.optimiser, str):  # Adam refuses sparse gradients
             for each in self.subject.model.parameters():
                 each.grad = each.grad.to_dense() if each.grad is not None and each.grad.is_sparse else each.grad
@@ -76,15 +79,27 @@ class Training:
     def is_finite(self) -> bool:
         return all(each.isfinite().all() for each in self.subject.model.parameters())
 
-    def steps(self, rate: float, count: int) -> Iterator[float]:
-        """Take each step, and yield the loss before it. One that runs away is infinite, and is the last."""
+    def _raise_unless_it_ran_away(self) -> None:
+        """After an error, raise it again if it also comes with the first weights. The copy can't be trained further."""
+        if self.is_finite():  # even so, they may be large enough to give a NaN, which some functions refuse
+            for name, first in named_parameters(self._original.model).items():
+                self.copy.stand_ins.parameters[name].data = first.data.clone()
+            self.loss_with_gradients()
+
+    def steps(self, rate: float, count: int, warms_up: bool = False) -> Iterator[float]:
+        """Take each step, and yield the loss before it. One that runs away is infinite, and is the last.
+
+        A warm-up brings the model's noise in slowly. At full size it drowns a fresh encoder's signal for many steps.
+        """
         optimiser, limit = optimisers.at_rate(self.copy, rate), None
-        for _ in range(count):
+        for step in range(count):
+            noise = min(1, step / (_WARM_UP * count)) ** 2 if warms_up else 1
             try:
-                loss = optimisers.take_step(optimiser, self.loss_with_gradients)
-            except (RuntimeError, ValueError):  # as a function that refuses NaN raises
-                if limit is None or self.is_finite():
+                loss = optimisers.take_step(optimiser, partial(self.loss_with_gradients, noise))
+            except (RuntimeError, ValueError):
+                if limit is None:
                     raise
+                self._raise_unless_it_ran_away()
                 loss = math.nan
             limit = limit or _RUNAWAY * max(abs(loss), 1e-30)
             if not abs(loss) <= limit:
@@ -94,8 +109,12 @@ class Training:
 
     def loss_and_skill(self, first: float) -> tuple[float, float]:
         """Where a constant output's loss isn't known, the skill is the share of the first loss that has gone."""
-        with Glance(uncompiled) as glance:
-            loss = float(self.loss().detach())
+        try:
+            with Glance(uncompiled) as glance:
+                loss = float(self.loss().detach())
+        except (RuntimeError, ValueError):
+            self._raise_unless_it_ran_away()
+            return math.inf, -math.inf
         return loss, min((each.skill for each in glance.fits), default=(first - loss) / (abs(first) or 1))
 
     def nudge_inputs(self) -> None:
@@ -110,7 +129,7 @@ class Trainee:
 
     subject: Subject
     optimiser: Any
-    values: Mapping[str, Tensor] = field(default_factory=dict)  # in place of these parameters'
+    edits: Sequence[dict[str, Any]] = ()  # which are made in each copy
     may_memorise: bool = False  # whether a fit counts only if it holds for inputs near the batch
 
     def in_a_copy(self, work: Callable[[Training], T]) -> T:
@@ -121,22 +140,26 @@ class Trainee:
             # To share memory costs time at every operator, so it is done only where it spares the frozen weights.
             frozen = sum(each.numel() * (-1 if each.requires_grad else 1) for each in original.model.parameters())
             copy = ModelCopy(
-                original.model, original.inputs, original.loss, self.values, shares=frozen > 0, optimiser=self.optimiser
+                original.model, original.inputs, original.loss, {}, shares=frozen > 0, optimiser=self.optimiser
             )
-            return work(Training(copy, original.seed))
+            for edit in self.edits:  # one at a time, so that no second set of weights is held
+                apply_edits(copy.model, [edit], {})
+            return work(Training(copy, original))
 
         return seeded(run, original.seed, accelerators(original.model))
 
-    def descend(self, rate: float, steps: int) -> Descent:
+    def descend(self, rate: float, steps: int, warms_up: bool = False) -> Descent:
         def work(training: Training) -> Descent:
             losses, skill = [], -math.inf
-            for loss in training.steps(rate, steps):
+            for loss in training.steps(rate, steps, warms_up):
                 losses.append(loss)
                 if len(losses) % _SKILL_EVERY and len(losses) < steps and loss < math.inf:
                     continue
                 if loss == math.inf or not training.is_finite():
                     return Descent(rate, (*losses, math.inf))
                 last, now = training.loss_and_skill(losses[0])
+                if last == math.inf:
+                    return Descent(rate, (*losses, math.inf))
                 skill = max(skill, now)
             descent = Descent(rate, (*losses, last), skill)
             if not self.may_memorise:
@@ -145,6 +168,9 @@ class Trainee:
             return descent._replace(nearby_skill=training.loss_and_skill(losses[0])[1])
 
         return self.in_a_copy(work)
+
+    def price_of_a_nat(self) -> float | None:
+        return self.in_a_copy(lambda training: price_of_a_nat(training.loss_with_gradients))
 
     def natural_rate(self) -> float | None:
         """Return the rate at which a step of SGD would remove the whole loss, if the slope held. Else None."""
