@@ -147,6 +147,31 @@ def test_a_vae_whose_posterior_collapses_does_not_learn():
     assert result.learns is False and "posterior collapses" in result.findings[0].evidence
 
 
+@pytest.mark.parametrize(("kl_weight", "learns"), [(0.01, True), (200, False)])
+def test_a_collapse_is_told_where_a_constant_outputs_loss_isnt_known(kl_weight, learns):
+    def build():
+        model, x, _ = vae(depth=1)
+        lit = (x > 0.7).float()
+
+        def loss(out):
+            likelihood = lit * F.logsigmoid(out[0]) + (1 - lit) * F.logsigmoid(-out[0])
+            return (kl_weight * out[1].sum() - likelihood.sum()) / 32
+
+        return model, x, loss
+
+    assert actlab.trial(build).learns is learns
+
+
+def test_a_policys_noise_has_no_price():
+    def forward(self, x):
+        mean = self.actor(x)
+        return mean + torch.randn_like(mean), mean
+
+    model, x = own.Part(forward, actor=real.mlp(16, 32, 4)), torch.randn(32, 16)
+    subject = subjects.Subject(model, x, lambda out: out[0].square().mean() + (out[1] - x[:, :4]).square().sum())
+    assert fitting.Trainee(subject, "adam").price_of_a_nat() == 0
+
+
 def test_a_vae_that_is_still_on_its_plateau_is_not_said_to_fail():
     result = actlab.trial(vae, args={"depth": 4}, optimizer="sgd")
     assert (result.learns, result.healthy, result.rate) == (None, None, None) and "isn't shown" in str(result)

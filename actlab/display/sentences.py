@@ -154,7 +154,7 @@ def _trial_lead(record: TrialRecord) -> str:
     if record.learns is None:
         return "It isn't shown whether it learns: a probe finds no fault, but it needs more steps than a trial has."
     if not (record.rate and record.rate_range):
-        return f"It doesn't learn at any rate. {_first_cause(record.findings, record.labels)}"
+        return f"It doesn't learn at any rate within the trial. {_first_cause(record.findings, record.labels)}"
     low, high = record.rate_range
     lead = f"It learns: with {record.config['optimizer']}, use a rate of {record.rate:g} ({low:g} to {high:g} work)"
     for argument, values in record.config.get("over", {}).items():

@@ -81,7 +81,10 @@ def _after_fix(trainee: Trainee, request: ModelRequest, budget: _Budget) -> Iter
 def _unexplained(best: Descent, trainee: Trainee) -> Finding:
     if abs(best.skill) < rates.UNDER_WAY:
         evidence = f"The loss goes from {best.losses[0]:.3g} to a constant output's, {best.last:.3g}, and stays there."
-        advice = "Check that the inputs differ, and that no penalty outweighs the rest of the loss."
+        advice = (
+            "Check that the inputs differ, and that no penalty outweighs the rest of the loss. "
+            "A narrow bottleneck may only be slow: `actlab monitor` shows whether a full run leaves this plateau."
+        )
     elif math.isfinite(best.last):
         evidence = (
             f"At best the loss goes from {best.losses[0]:.3g} to {best.last:.3g}, and yet the batch isn't fitted."
@@ -151,8 +154,10 @@ def _train(trainee: Trainee, request: ModelRequest, budget: _Budget) -> _Outcome
     needs_longer = math.isfinite(best.last) and not any(map(rates.fits, descents))
 
     # A model with a noisy code, such as a VAE, can afford to use it only if a nat costs less than its whole loss.
-    price = trainee.price_of_a_nat() if needs_longer else None
+    price = trainee.price_of_a_nat() if needs_longer or not best.knows_a_constant else None
     affords_a_code = price is not None and price < abs(best.last)
+    if price and not (affords_a_code or best.knows_a_constant):  # its skill may be no more than a constant's
+        return _Outcome(False, descents, [_collapsed(price, best), *probed.findings])
     is_a_sound_vae = affords_a_code and probed.healthy
     may_be_fixed = any(each.has_command for each in probed.findings) and not is_a_sound_vae
     kept_back = _AFTER_FIX if may_be_fixed else rates.STEPS if own_rate(trainee.optimiser) else 0
@@ -165,7 +170,7 @@ def _train(trainee: Trainee, request: ModelRequest, budget: _Budget) -> _Outcome
     enough = rates.UNDER_WAY if probed.healthy else rates.FAR
     if any(rates.learns(each, enough) for each in [*descents, longer] if each):
         return _learned(trainee, probed, descents, rate, budget)
-    if price is not None and not affords_a_code:
+    if price and not affords_a_code:
         return _Outcome(False, descents, [_collapsed(price, best), *probed.findings])
     if is_a_sound_vae:
         return _Outcome(None, descents, probed.findings)

@@ -52,6 +52,7 @@ class Training:
     def __init__(self, copy: ModelCopy, original: Subject) -> None:
         self.copy, self.subject = copy, Subject(copy.model, copy.inputs, copy.loss, original.seed)
         self._original = original
+        self.knows_a_constant = True
 
     def loss(self) -> Tensor:
         """A model may edit its inputs in place, but one that is differentiated by must stay the same tensor."""
@@ -115,6 +116,7 @@ class Training:
         except (RuntimeError, ValueError):
             self._raise_unless_it_ran_away()
             return math.inf, -math.inf
+        self.knows_a_constant = bool(glance.fits)
         return loss, min((each.skill for each in glance.fits), default=(first - loss) / (abs(first) or 1))
 
     def nudge_inputs(self) -> None:
@@ -161,7 +163,7 @@ class Trainee:
                 if last == math.inf:
                     return Descent(rate, (*losses, math.inf))
                 skill = max(skill, now)
-            descent = Descent(rate, (*losses, last), skill)
+            descent = Descent(rate, (*losses, last), skill, training.knows_a_constant)
             if not self.may_memorise:
                 return descent
             training.nudge_inputs()

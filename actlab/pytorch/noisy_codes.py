@@ -9,6 +9,7 @@ from actlab.pytorch.containers import has_values, tensors_in
 from actlab.pytorch.process_state import FunctionMode
 from actlab.traces import functions
 
+_ALIGNED = 0.9  # the cosine between a mean and its gradient, which is 1 under a KL term, and less under a policy's loss
 _DRAWS = ("randn", "randn_like", "normal")
 _SCALING = functions.PRODUCTS | functions.MOVES
 _ADDING = functions.SUMS | {"addcmul"}
@@ -54,8 +55,9 @@ def _price(mean: Any, sample: Any) -> float:
     """The gradient that reaches the mean without passing the sample is the penalty's: a KL term's weight times it."""
     from_the_penalty = (mean.grad - sample.grad.sum_to_size(mean.shape)).float()
     values = mean.detach().float()
-    weight = (from_the_penalty * values).sum() / values.square().sum()
-    return len(mean) * float(weight.nan_to_num(0, 0, 0))
+    pull = float((from_the_penalty * values).sum())
+    is_a_kl_term = pull > _ALIGNED * float(from_the_penalty.norm() * values.norm())
+    return len(mean) * pull / float(values.square().sum()) if is_a_kl_term else 0
 
 
 def price_of_a_nat(run_both_passes: Callable[[], Any]) -> float | None:

@@ -12,6 +12,7 @@ class Descent(NamedTuple):
     rate: float
     losses: tuple[float, ...]
     skill: float = -math.inf  # the most that it showed: 0 is a constant output's loss, and 1 the least that any has
+    knows_a_constant: bool = True  # whether a constant output's loss is known; if not, 0 is the first loss
     nearby_skill: float = math.inf  # the same at the end on slightly changed inputs, if that was measured
 
     @property
