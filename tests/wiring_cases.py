@@ -228,7 +228,7 @@ def with_context(step, x, width=WIDTH):
 
 @miswired("mixed_samples", ":mean")
 def mean_of_the_batch_added(broken):
-    return with_context(lambda self, h: self.gate(h + h.mean(0 if broken else 1, keepdim=True)), torch.randn(32, 8))
+    return with_context(lambda self, h: self.gate(h + h.mean(0 if broken else 1, keepdim=True)), series())
 
 
 @miswired("mixed_samples", ":amax")
@@ -247,6 +247,28 @@ def one_answer_for_the_whole_batch(broken):
     x = torch.randn(64, 8)
     model = nn.Sequential(mlp(8, 32, 32), Part(lambda _, h: h.mean(0) if broken else h), nn.Linear(32, 1))
     return model, x, lambda output: F.l1_loss(output, x[:, :1])
+
+
+@miswired("mixed_samples", "lstm")
+def last_step_of_a_padded_batch(broken):
+    lengths = torch.tensor([3, 4, STEPS, 5, STEPS, 2, STEPS, 6])
+    words = torch.randint(1, WORDS, (8, STEPS)) * (torch.arange(STEPS) < lengths[:, None])
+    parts = {"words": nn.Embedding(WORDS, WIDTH), "lstm": nn.LSTM(WIDTH, WIDTH, batch_first=not broken)}
+    model = Part(lambda self, x: self.head(self.lstm(self.words(x))[0][:, -1]), **parts, head=nn.Linear(WIDTH, 2))
+    return model, words, lambda logits: F.cross_entropy(logits, lengths % 2)
+
+
+@lookalike
+def time_first_with_as_many_steps_as_samples():
+    parts = {"lstm": nn.LSTM(8, WIDTH), "head": nn.Linear(WIDTH, 2)}
+    return classify(Part(lambda self, x: self.head(self.lstm(x)[1][0][-1]), **parts), torch.randn(12, 12, 8))
+
+
+@lookalike
+def gaps_filled_with_the_batchs_mean():
+    is_known = (torch.rand(64, 8) < 0.8).float()
+    model = Part(lambda self, x: self.net(x * is_known + x.mean(0) * (1 - is_known)), net=mlp(8, 32, 2))
+    return classify(model, torch.randn(64, 8))
 
 
 @lookalike

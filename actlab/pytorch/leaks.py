@@ -83,6 +83,8 @@ def _find_labels(source: Tensor, target: Tensor) -> _Match | None:
         return None
     if source.ndim < 2 or source.numel() > _MOST_NUMBERS or source.is_complex():
         return None
+    if target.numel() >= 2 * source.numel():  # they are no run of the inputs, as where a VAE draws several codes
+        return None
     features = source.shape[-1] if is_continuous and source.ndim == 3 else 1
     if is_continuous and source.ndim == 2 and target.numel() < 2 * source.numel() // 3:  # a table, and no series
         return None

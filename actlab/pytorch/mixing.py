@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from functools import partial
 
+import torch
 from torch import Tensor
 
 from actlab.pytorch.batch_axis import batch_axis
@@ -22,7 +23,12 @@ _CHANGED = 1  # the sample that is changed: a recurrence reaches others from it 
 
 
 def _replace_sample(axis: int, tensor: Tensor) -> None:
-    tensor.select(axis, _CHANGED).copy_(tensor.select(axis, 0))
+    """Give one sample the values of another, or an extreme where those are the same, as padding is."""
+    own, other = tensor.select(axis, _CHANGED), tensor.select(axis, 0)
+    if not tensor.is_complex():
+        extreme = torch.where(own == tensor.amax(axis), tensor.amin(axis), tensor.amax(axis))
+        other = torch.where(own == other, extreme, other)
+    own.copy_(other)
 
 
 def _spreads(samples: int, change: Tensor) -> bool:
@@ -87,14 +93,13 @@ def _cause(run: Pass, source: Node, node: Node, samples: int) -> Cause | None:
     makes_scores = node.role is Role.MIX and any(map(is_attention, run.nodes[node.index :][:_TO_THE_SOFTMAX]))
     if not (makes_scores or node.role in (Role.RECURRENT, Role.ATTENTION)):
         return None
-    return _by_the_input(source, Cause.OVER_THE_BATCH, Cause.OVER_THE_ROWS)
+    is_one_sequence = node.role is Role.RECURRENT and (len(node.shape) < 3 or 1 in node.shape[:2])
+    return _by_the_input(source, Cause.OVER_THE_ROWS if is_one_sequence else Cause.OVER_THE_BATCH, Cause.OVER_THE_ROWS)
 
 
 def _cause_of_pooling(run: Pass, source: Node, pool: Node, axis: int) -> Cause | None:
-    """A network for one set of rows gives their summary weights of its own, or concatenates it to each."""
-    steps = pooling.way_back(pool, source, run.main.path[-1], axis)
-    may_be_a_set = any(each.role in (Role.WEIGHT, Role.CONCATENATION) for each in steps)
-    of_rows = Cause.POOLED_ROWS if may_be_a_set else Cause.POOLED_BATCH
+    """A network for one set of rows may hand their summary back to each."""
+    of_rows = Cause.POOLED_ROWS if pooling.way_back(pool, source, run.main.path[-1], axis) else Cause.POOLED_BATCH
     return None if _has_edges(run, source.shape[axis]) else _by_the_input(source, Cause.POOLED_BATCH, of_rows)
 
 
@@ -131,7 +136,8 @@ def _pools_the_samples(pool: Node, source: Node, axis: int, experiment: Experime
 def _is_a_mistake(pool: Node, source: Node, axis: int, run: Pass, is_batch_first: bool) -> bool:
     """Return whether the samples are given their pool back, or it takes their place where they are still wanted."""
     output = run.main.path[-1]
-    if _has_rows_for(output, source, axis) and pooling.way_back(pool, source, output, axis):
+    is_learned = pool.weight_depth > 0  # a summary of the raw inputs only prepares them, as in filling gaps
+    if is_learned and _has_rows_for(output, source, axis) and pooling.way_back(pool, source, output, axis):
         return True
     leaves_steps = is_batch_first and pooling.leaves_a_row_for_each_step(pool, source, output)
     return axis == 0 and (leaves_steps or pooling.leaves_one_answer_for_all(pool, source))

@@ -212,7 +212,9 @@ class Tracer(FunctionMode):
             if name in functions.CASTS and tensor is signals[main]:
                 continue
             before, after = rows_of(signals[main]), rows_of(tensor)
-            placed = axes.follow(main.axes, name, before, after, sampler.sizes) if has_values(after) else None
+            placed = (
+                axes.follow(main.axes, name, before, after, sampler.sizes, sampler.batch) if has_values(after) else None
+            )
             if placed and role in (*_WEIGHTS, Role.EMBEDDING):
                 placed = axes.after_weights(placed, name, after)
             found = after_the_call(call, tensor, attributes)

@@ -32,17 +32,18 @@ def _permuted(axis: int | None, before: Any, after: Any) -> int | None:
     return marks.index(mark) if mark in marks else None
 
 
-def follow(axes: Axes, function: str, before: Any, after: Any, sizes: tuple[int, int]) -> Axes:
-    """The axes of a function's result. `sizes` are those of the input's first two axes."""
+def follow(axes: Axes, function: str, before: Any, after: Any, sizes: tuple[int, int], batch: int) -> Axes:
+    """The axes of a function's result. `sizes` are those of the input's first two, and the `batch` one wins a tie."""
     shape = tuple(after.shape)
     if function in functions.PERMUTATIONS:
         first, second = (_permuted(axis, before, after) for axis in axes.leading)
         return Axes((first, second), _permuted(axes.feature, before, after), axes.features)
     if shape == before.shape:
         return axes
-    leading: list[int | None] = []
-    for axis, size in zip(axes.leading, sizes, strict=True):
-        leading.append(_first_of_size(shape, size, [-1 if axis is None else axis, *range(len(shape))], set(leading)))
+    leading: list[int | None] = [None, None]
+    for which in (batch, 1 - batch):
+        order = [-1 if (axis := axes.leading[which]) is None else axis, *range(len(shape))]
+        leading[which] = _first_of_size(shape, sizes[which], order, set(leading))
     stayed = axes.feature if axes.feature is not None and len(shape) == before.ndim else -1
     feature = _first_of_size(shape, axes.features, [stayed, len(shape) - 1, 1], {leading[0]})
     return Axes((leading[0], leading[1]), stayed if feature is None and stayed >= 0 else feature, axes.features)
