@@ -49,6 +49,23 @@ def test_a_logged_number_costs_no_further_pass(capsys):
     assert len(capsys.readouterr().out.split()) == passes
 
 
+def test_one_set_with_one_answer_is_a_batch_of_one():
+    pool = cases.Part(lambda _, h: h.sum(0))
+    model = torch.nn.Sequential(cases.mlp(3, 16, 16), pool, cases.mlp(16, 16, 1))
+    result = actlab.probe(model, torch.randn(10, 3), loss=lambda answer: (answer - 1).square().sum())
+    assert result.healthy is None and not result.findings
+
+
+def test_a_vae_that_draws_several_codes_leaks_no_label():
+    def forward(self, x):
+        logits = self.decoder(self.encoder(x) + torch.randn(5, len(x), 8))
+        return -torch.distributions.Bernoulli(logits=logits).log_prob(x).mean()
+
+    digits = torch.tensor(pytest.importorskip("sklearn.datasets").load_digits().data[:64] / 16).float().round()
+    model = cases.Part(forward, encoder=cases.mlp(64, 64, 8), decoder=cases.mlp(8, 64, 64))
+    assert actlab.probe(model, digits).healthy
+
+
 def test_a_summary_of_rows_that_may_be_one_set_is_only_a_warning():
     result = actlab.probe(lambda: cases.with_context(lambda self, h: h + self.gate(h.mean(0)), torch.randn(64, 8)))
     assert result.healthy and [each.kind for each in result.findings] == ["mixed_samples"]

@@ -109,6 +109,11 @@ class Measurer:
     def _units(self, node: Node) -> int:
         return max(1, math.prod(node.shape) // max(1, self.run.batch_size))
 
+    def _answers_one_set(self, rows: Sequence[MeasuredSite]) -> bool:
+        """Return whether the input's rows are pooled into one answer for a real loss, and so are one sample."""
+        last = self.run.readings.values.get(rows[-1].node)
+        return bool(self.run.targets is not None and last and len(last.arranged(self.run.batch)) == 1)
+
     def _flat_by_design(self, rows: Sequence[MeasuredSite]) -> Array:
         activations = [activation_of(self.run, row.node) for row in rows]
         kinds = {each.function: each for each in activations if each}
@@ -140,7 +145,7 @@ class Measurer:
         table = {name: np.array([[cells.get(name, np.nan) for cells in measured]]) for name in MEASURED}
         columns = {name: (Scaled.from_log10 if name in _VARIANCES else Scaled)(each) for name, each in table.items()}
         layout = Layout(
-            self.run.batch_size,
+            1 if self._answers_one_set(rows) else self.run.batch_size,
             np.array([self._units(row.node) for row in rows]),
             self._flat_by_design(rows),
             has_skips=trunk.has_skips,
