@@ -1,14 +1,15 @@
 """Whether `fix` harms networks that have learned, and whether it still mends their new heads and fresh networks.
 
-    python benchmarks/trained_models.py [small | fresh | pretrained] [--seeds FIRST LAST]
+    python benchmarks/trained_models.py [small | fresh | large | large-fresh | pretrained] [--seeds FIRST LAST]
 
-The thresholds were set on seeds under 2,000. It needs mlxtend, transformers, timm and Pillow.
+The thresholds were set on seeds under 2,000. It needs mlxtend, scikit-learn, transformers, timm and Pillow.
 """
 
 import argparse
 import copy
 import sys
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -17,21 +18,42 @@ from torch import nn
 import actlab
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+import large_family
 import pretrained
 import trained_family
 
 HARM = 0.005  # of the accuracy, or of the variance explained
 
 
-def forms(case):
-    """The model as training left it, as a function loads it, and as a copy that has no history."""
+def forms(case, make):
+    """The model as training left it, as a function loads it, and as a new object that has no history."""
 
     def load():
-        model = trained_family.fresh(case.seed).model
+        model = make().model
         model.load_state_dict(case.model.state_dict())
         return model
 
-    return {"as trained": case.model, "loaded by a function": load, "a copy": copy.deepcopy(case.model)}
+    return {"as trained": case.model, "loaded by a function": load, "loaded": load()}
+
+
+def harms(case, make):
+    """Return, for each way to give the model, whether the repair lowers its score."""
+    (inputs, loss), score, counts = case.problem(), case.score(case.model), Counter()
+    for form, model in forms(case, make).items():
+        for given in (loss, None):
+            after = case.score(actlab.fix(model, inputs, loss=given).apply(copy.deepcopy(case.model)))
+            counts[f"harmed: {form}, {'with' if given else 'no'} loss"] += after < score - HARM
+            if after < score - HARM:
+                print(f"{case.description}; {form}: {score:.2f} to {after:.2f}", flush=True)
+    return {"networks that learned": 1, **counts}
+
+
+def doubts(case, inputs, loss):
+    """Return whether a fresh model has a finding, and whether `fix` takes it for trained."""
+    before = actlab.fix(case.model, inputs, loss=loss).before
+    said = [*before.stacks[0].notes, *(each.next for each in before.findings)]
+    is_kept = any("learned" in each for each in said)
+    return {"fresh networks": 1, "with a finding": int(bool(before.findings)), "taken for trained": int(is_kept)}
 
 
 def bad_head(model, inputs):
@@ -49,28 +71,31 @@ def bad_head(model, inputs):
 def small(seeds):
     counts = Counter()
     for case in filter(lambda each: each.has_learned, map(trained_family.trained, seeds)):
-        (inputs, loss), score = case.problem(), case.score(case.model)
-        counts["networks that learned"] += 1
-        for form, model in forms(case).items():
-            for given in (loss, None):
-                repair = actlab.fix(model, inputs, loss=given)
-                after = case.score(repair.apply(copy.deepcopy(case.model)))
-                counts[f"harmed: {form}, {'with' if given else 'no'} loss"] += after < score - HARM
-                if after < score - HARM:
-                    print(f"{case.description}; {form}: {score:.2f} to {after:.2f}", flush=True)
-        counts[f"bad head: {bad_head(copy.deepcopy(case.model), inputs)}"] += 1
+        counts.update(harms(case, partial(trained_family.fresh, case.seed)))
+        counts[f"bad head: {bad_head(copy.deepcopy(case.model), case.problem()[0])}"] += 1
     return counts
 
 
 def fresh(seeds):
     counts = Counter()
     for case in map(trained_family.fresh, seeds):
-        inputs, loss = case.problem()
-        before = actlab.fix(case.model, inputs, loss=loss).before
-        said = [*before.stacks[0].notes, *(each.next for each in before.findings)]
-        counts["fresh networks"] += 1
-        counts["with a finding"] += bool(before.findings)
-        counts["taken for trained"] += any("learned" in each for each in said)
+        counts.update(doubts(case, *case.problem()))
+    return counts
+
+
+def large(seeds):
+    counts = Counter()
+    for seed in seeds:
+        if (case := large_family.trained(seed, arguments.law)).has_learned:
+            counts.update(harms(case, partial(large_family.fresh, seed, arguments.law)))
+    return counts
+
+
+def large_fresh(seeds):
+    counts = Counter()
+    for seed in seeds:
+        case = large_family.fresh(seed, arguments.law)
+        counts.update(doubts(case, case.problem()[0], None))
     return counts
 
 
@@ -89,10 +114,11 @@ def from_the_hub(seeds):
     return counts
 
 
-PARTS = {"small": small, "fresh": fresh, "pretrained": from_the_hub}
+PARTS = {"small": small, "fresh": fresh, "large": large, "large-fresh": large_fresh, "pretrained": from_the_hub}
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*")
 parser.add_argument("--seeds", type=int, nargs=2, default=(3000, 3200))
+parser.add_argument("--law", choices=large_family.DRAWS, default="normal", help="how large weights are drawn")
 arguments = parser.parse_args()
 torch.set_num_threads(1)
 torch.set_flush_denormal(True)

@@ -14,7 +14,8 @@ from actlab.statistics.alignment import Alignment, edge_width, shared_directions
 torch = pytest.importorskip("torch")
 pytest.importorskip("mlxtend")
 nn, F = torch.nn, torch.nn.functional
-family, pretrained = map(pytest.importorskip, ("trained_family", "pretrained"))
+family, large_family, pretrained = map(pytest.importorskip, ("trained_family", "large_family", "pretrained"))
+is_untouched = pytest.importorskip("actlab.pytorch.weight_scores").is_untouched
 Part = pytest.importorskip("own_faults").Part
 
 
@@ -342,3 +343,67 @@ def test_unusual_draws_are_not_taken_for_training(draw):
 
     repair = actlab.fix(build)
     assert repair.before.healthy is False and repair.loss_after < 10
+
+
+@pytest.mark.parametrize("shape", [(5, 13), (64, 196)])
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda shape: torch.randn(shape) * 0.3 / 7,
+        lambda shape: torch.randn(shape).double(),
+        lambda shape: torch.randn(shape, dtype=torch.float64),
+        lambda shape: torch.empty(shape).uniform_(-0.37, 0.37),
+        lambda shape: 2 * torch.rand(shape) - 1,
+    ],
+)
+def test_the_last_bits_tell_a_draw_from_one_that_took_a_tiny_step(draw, shape):
+    torch.manual_seed(0)
+    drawn = draw(shape)
+    assert is_untouched(drawn) and not is_untouched(drawn + 1e-5 * torch.randn(shape))
+    assert not is_untouched(drawn.bfloat16())
+
+
+@pytest.mark.parametrize("seed", [17, 75, 162, 195], ids=["ReLU", "solved head", "solved sigmoid", "tanh"])
+def test_a_checkpoint_that_began_large_is_kept_and_its_fresh_twin_is_repaired(seed):
+    case, model = large_family.trained(seed), large_family.fresh(seed).model
+    x = case.problem()[0]
+    assert actlab.fix(model, x).edits
+    model.load_state_dict(case.model.state_dict())
+    repair = actlab.fix(model, x)
+    assert case.has_learned and not repair.edits and "aren't as PyTorch draws them" in repair.findings[0].next
+
+
+def test_a_solved_head_is_kept_though_its_bias_is_zero():
+    model, x = mlp(std=1, depth=1), batch()[0]
+    model[2].weight.data = torch.linalg.lstsq(model[:2](x), torch.eye(10).repeat(7, 1)[:64]).solution.T.detach()
+    model[2].bias.data.zero_()
+    assert not actlab.fix(model, x).edits
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda layer: layer.weight.data.copy_(torch.tensor(np.random.default_rng(0).normal(size=layer.weight.shape))),
+        lambda layer: layer.bfloat16(),
+        lambda layer: nn.init.uniform_(layer.bias, -1, 1),
+    ],
+    ids=["from NumPy", "half precision", "large biases"],
+)
+def test_large_weights_that_their_draw_or_their_biases_show_to_be_fresh_are_repaired(change):
+    model = mlp(std=1)
+    for layer in model[::2]:
+        change(layer)
+    assert actlab.fix(model, batch()[0].to(model[0].weight.dtype)).edits
+
+
+def test_a_tiny_network_with_large_biases_is_repaired_if_it_is_as_drawn():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(20, 16), nn.Tanh(), nn.Linear(16, 4))
+    for parameter in model.parameters():
+        nn.init.normal_(parameter, std=2)
+    assert actlab.fix(model, torch.randn(64, 20)).edits
+
+
+def test_an_embedding_with_a_row_for_padding_is_still_as_drawn():
+    torch.manual_seed(0)
+    assert is_untouched(nn.Embedding(50, 20, padding_idx=0).weight)

@@ -70,7 +70,7 @@ class RepairSearch:
         self.before = self._latest = self._attempt(None)
 
     def _what_has_learned(self, run: Pass, result: ProbeResult) -> Learning:
-        inquiry = Inquiry(result.healthy is False, partial(fits_its_labels, self._subject, run), self._loaded)
+        inquiry = Inquiry(partial(fits_its_labels, self._subject, run), self._loaded)
         found = what_has_learned(run, inquiry)
         kept, ends = found.kept - self._reset, found.new_branch_ends - self._keep
         return Learning(found.learned - self._reset, kept | self._keep, ends, found.doubt if kept else None, self._keep)

@@ -2,7 +2,7 @@
 
 Trained weights pass more of the signal than shuffled ones would, which shows that they have learned. Fainter signs
 show only that they may have. Either way they are kept, with all that feeds them, since they depend on it. The
-thresholds were set on the networks of tests/trained_family.py with seeds under 2,000.
+thresholds were set on the networks of tests/trained_family.py and tests/large_family.py with seeds under 2,000.
 """
 
 import math
@@ -15,9 +15,10 @@ import numpy as np
 
 from actlab.pytorch.passes import Pass
 from actlab.pytorch.reductions import moments
-from actlab.pytorch.weight_scores import WITH_A_MATRIX, Weights, bias_edge_width, is_matrix, weights_in
+from actlab.pytorch.weight_scores import WITH_A_MATRIX, Weights, bias_edge_width, is_matrix, is_untouched, weights_in
 from actlab.records.models import Learning
 from actlab.statistics.alignment import normal_score
+from actlab.statistics.rounding import BLOCK
 from actlab.traces.functions import Role
 from actlab.traces.graph import Node, ancestors, descendants
 from actlab.traces.trunk import Trunk, ends_a_branch
@@ -29,6 +30,7 @@ _BLURRED_EDGE, _SHARP_EDGE = 3, 2  # fresh uniform draws measured 0.5 to 1.9
 _SHARP_EDGE_SIZE = 512  # fewer numbers can't show that an edge is still sharp
 _UNEVEN = 4  # fresh draws measured up to 2.3
 _UNLIKE, _FAR_OFF = 5, 25  # a layer this many times the others' size wasn't trained with them: probably, and surely
+_LARGE = 2  # a gain over any usual initialiser's: from here on, training may leave every score within chance
 _UPDATES = 20  # more writes to a parameter than any initialiser makes
 _TINY = 1000  # parameters: in fewer, training may leave every score within chance
 _LOST, _EXPLODED = 1e-4, 1e3  # of the input's share of signal, and times its size
@@ -39,7 +41,6 @@ _SAMPLED_ENDS, _SAMPLED_BETWEEN = 2, 3  # layers
 class Inquiry:
     """Evidence that takes more work than one pass, and that is worth it before an edit."""
 
-    has_a_fault: bool
     fits_its_labels: Callable[[], bool]
     loaded: Callable[[], frozenset[str] | None]  # the parameters that a builder, if any, gives alike whatever it draws
 
@@ -99,6 +100,10 @@ def _has_moved(run: Pass, norm: Node) -> bool:
     return bool(scales) and 0 < scales[0].std < scales[0].mean / 2 and all(each.std for each in shifts)
 
 
+def _is_much_updated(run: Pass, layer: Weights) -> bool:
+    return min(run.writes.get(name, 0) for name in layer.node.parameters()) > _UPDATES
+
+
 def _sign_of_training(run: Pass, layers: Sequence[Weights]) -> str | None:
     """Return the reason to think that these layers have been trained, if there is one."""
     if not layers:
@@ -111,7 +116,7 @@ def _sign_of_training(run: Pass, layers: Sequence[Weights]) -> str | None:
     norms = [node for node in after if node.role is Role.NORM and node.operands][:1]
     if blurred or 3 * uneven > len(layers) or any(_has_moved(run, each) for each in norms):
         return "their values have moved from where an initialiser leaves them"
-    if any(min(run.writes.get(name, 0) for name in each.node.parameters()) > _UPDATES for each in layers):
+    if any(_is_much_updated(run, each) for each in layers):
         return "they have been updated many times"
     return None
 
@@ -189,17 +194,39 @@ def _doubt_on_inquiry(run: Pass, unsure: list[Weights], inquiry: Inquiry) -> tup
     if has_own_head and inquiry.fits_its_labels():
         return "the loss is lower than with the samples shuffled", unsure
     if _has_failed(run):
-        return None, []
+        return None, unsure
     if (loaded := inquiry.loaded()) is not None:
         alike = [each for each in unsure if each.name in loaded and not each.has_pattern]
-        return "the function gives the same values whatever it draws" if alike else None, alike
+        return ("the function gives the same values whatever it draws", alike) if alike else (None, unsure)
     is_tiny = sum(each.numel() for each in run.parameters.values()) < _TINY
-    if is_tiny and not all(each.has_a_usual_bias for each in unsure):
+    if is_tiny and not all(each.has_a_usual_bias or is_untouched(run.parameters[each.name]) for each in unsure):
         return "they are too few to test, and their biases aren't as initialisers leave them", unsure
-    odd = sum(not (each.has_a_usual_bias or each.has_a_bias_of_its_size) for each in unsure)
-    if 2 * odd >= len(unsure) and not inquiry.has_a_fault:  # it trains as it is, so a doubt costs little
-        return "their biases aren't as initialisers leave them", unsure
-    return None, []
+    return None, unsure
+
+
+def _could_be_drawn(run: Pass, layer: Weights) -> bool:
+    """Return whether PyTorch drew a layer's weights, or they follow a design, or they are too few to tell."""
+    parameter = run.parameters[layer.name]
+    return parameter.numel() < BLOCK or is_untouched(parameter) or layer.has_pattern
+
+
+def _of_unknown_origin(run: Pass, layers: list[Weights], settled: set[Node], inquiry: Inquiry) -> list[Weights]:
+    """Return the layers, in a model of mostly large weights, that nothing shows to be as they were drawn.
+
+    Training may leave no trace of its own in such weights, so it is their freshness that has to be shown.
+    """
+    products, head = [each for each in layers if each.node.role is not Role.EMBEDDING], layers[-1]
+    large = [each for each in products if each.gain > _LARGE]
+    overflows = run.blowup and run.blowup[1].holder == "forward"
+    if not large or 2 * len(large) < len(products) or overflows:
+        return []
+    changed = [each for each in dict.fromkeys([*large, head]) if not _could_be_drawn(run, each)]
+    unsettled = [each for each in changed if each.node not in settled and run.parameters[each.name].requires_grad]
+    has_a_fitted_head = changed == [head] and large != [head]  # a solver may leave its bias as it was
+    if all(each.has_an_untouched_bias for each in unsettled) and not has_a_fitted_head:
+        return []
+    loaded = inquiry.loaded()
+    return [each for each in unsettled if loaded is None or each.name in loaded or _is_much_updated(run, each)]
 
 
 def _looks_fresh(run: Pass, layers: list[Weights]) -> bool:
@@ -227,6 +254,8 @@ def what_has_learned(run: Pass, inquiry: Inquiry | None = None) -> Learning:
     reason = _doubt(run, unsure, trained) if unsure else None
     if unsure and inquiry and not reason:
         reason, unsure = _doubt_on_inquiry(run, unsure, inquiry)
+    if inquiry and (unknown := _of_unknown_origin(run, layers, settled, inquiry)):
+        reason, unsure = reason or "they are large, and aren't as PyTorch draws them", unsure + unknown
     protected = settled | (_feeding(unsure) if reason else set())
     if not protected:
         return Learning()

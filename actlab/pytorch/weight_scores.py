@@ -12,15 +12,17 @@ from torch import Tensor
 
 from actlab.pytorch.layouts import part_of, units_first
 from actlab.pytorch.passes import Pass
-from actlab.pytorch.reductions import as_array, moments, normal
+from actlab.pytorch.reductions import as_array, normal
 from actlab.scaled import Array
 from actlab.statistics.alignment import Alignment, edge_width, has_low_rank, shared_directions, unevenness
+from actlab.statistics.rounding import BLOCK, is_a_draw
 from actlab.traces import functions
 from actlab.traces.functions import Role
 from actlab.traces.graph import Node
 
 WITH_A_MATRIX = (Role.WEIGHT, Role.RECURRENT, Role.EMBEDDING)
 _UNITS, _LEAST_UNITS, _NUMBERS = 128, 16, 2**16  # the size of a matrix's sample
+_BLOCKS = 256  # the size of a sample whose last bits are read
 _NOTABLE = 2  # a score under this is chance, whether or not the weights follow a pattern
 _LEAST_RANK = 3.5  # a trained matrix may have one direction that outweighs all others
 _PARALLEL = 3e-3  # how far from parallel an orthogonal matrix leaves two vectors, even with a little noise added
@@ -33,6 +35,16 @@ def sample_of(matrix: Tensor) -> Array:
     units = min(_UNITS, max(_LEAST_UNITS, _NUMBERS // matrix[0].numel()))
     rows = matrix.detach()[:: math.ceil(len(matrix) / units)]
     return rows.reshape(len(rows), -1).to("cpu", torch.float32).numpy()
+
+
+def is_untouched(parameter: Tensor) -> bool:
+    """Return whether a parameter has enough numbers to show that it is exactly as PyTorch drew it, at any scale."""
+    flat = parameter.detach().flatten()
+    if len(flat) < BLOCK:
+        return False
+    # The last block is drawn last, over the end of the one before it if the size is no multiple of a block's.
+    blocks = flat[: (len(flat) // BLOCK - 1) * BLOCK].view(-1, BLOCK)
+    return is_a_draw(as_array(torch.cat([blocks[:: len(blocks) // _BLOCKS + 1], flat[None, -BLOCK:]])))
 
 
 def is_matrix(parameter: Tensor) -> bool:
@@ -127,9 +139,12 @@ class Weights:
         return bool(sizes.max() <= 1.01 and fills_the_bound)
 
     @property
-    def has_a_bias_of_its_size(self) -> bool:
-        """Whether the bias could have been drawn as the weights were."""
-        return self.bias is not None and self.rms / 2 < moments(self.bias).rms < 2 * self.rms
+    def has_an_untouched_bias(self) -> bool:
+        """Whether it has a bias that training would have moved, and that is as an initialiser leaves it."""
+        if self.bias is None or not self.bias.requires_grad:
+            return False
+        is_testable = self.bias.numel() >= BLOCK and self.bias.element_size() > 2
+        return self.has_constant_bias or (is_untouched(self.bias) if is_testable else self.has_a_usual_bias)
 
     @property
     def has_constant_bias(self) -> bool:
