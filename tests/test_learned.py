@@ -373,6 +373,11 @@ def test_a_checkpoint_that_began_large_is_kept_and_its_fresh_twin_is_repaired(se
     assert case.has_learned and not repair.edits and "aren't as PyTorch draws them" in repair.findings[0].next
 
 
+def test_a_solved_head_is_kept_on_features_that_numpy_drew():
+    case = large_family.trained(3252, "numpy")
+    assert case.has_learned and not actlab.fix(case.model, case.problem()[0]).edits
+
+
 def test_a_solved_head_is_kept_though_its_bias_is_zero():
     model, x = mlp(std=1, depth=1), batch()[0]
     model[2].weight.data = torch.linalg.lstsq(model[:2](x), torch.eye(10).repeat(7, 1)[:64]).solution.T.detach()

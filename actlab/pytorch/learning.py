@@ -222,8 +222,9 @@ def _of_unknown_origin(run: Pass, layers: list[Weights], settled: set[Node], inq
         return []
     changed = [each for each in dict.fromkeys([*large, head]) if not _could_be_drawn(run, each)]
     unsettled = [each for each in changed if each.node not in settled and run.parameters[each.name].requires_grad]
-    has_a_fitted_head = changed == [head] and large != [head]  # a solver may leave its bias as it was
-    if all(each.has_an_untouched_bias for each in unsettled) and not has_a_fitted_head:
+    # A head that is unlike the large layers, in size or in origin, may come from a solver, which can leave its bias.
+    has_a_solved_head = head in changed and (head not in large or changed == [head] != large)
+    if all(each.has_an_untouched_bias for each in unsettled) and not has_a_solved_head:
         return []
     loaded = inquiry.loaded()
     return [each for each in unsettled if loaded is None or each.name in loaded or _is_much_updated(run, each)]
