@@ -70,9 +70,10 @@ def test_the_commands_in_the_readmes_tables_run(cli):
             Path(block.split()[1]).write_text(block)
     Path("initial.py").write_text(actlab.fix("net.py:build").to_torch())
     rows = [line for line in TEXT[ROOT / "README.md"].splitlines() if line.startswith("|")]
-    commands = [shlex.split(each) for row in rows for each in re.findall(r"`actlab ([^`]+)`", row)]
+    commands = [each for row in rows for each in re.findall(r"`actlab ([^`]+)`", row)]
     assert len(commands) > 8
-    for command in commands:
+    examples = re.findall(r"^\$ actlab (.*)", EVERYTHING, re.MULTILINE)  # the test above runs these
+    for command in (shlex.split(each) for each in commands if each not in examples):
         if command[0] == "check":
             cli(*command, "--update", "--seeds", 1)
         cli(*command, *([] if command[0] in ("show", "explain", "fix", "trial", "monitor") else ["--seeds", 1]))
