@@ -133,7 +133,7 @@ def test_a_terminal_gets_a_progress_bar_with_the_time_left(here, posix):
     import pty
 
     reader, writer = pty.openpty()
-    arguments = [*ACTLAB, "compare", "tanh", "--depth", "3000", "--no-plots"]
+    arguments = [*ACTLAB, "compare", "tanh", "--depth", "1500", "--workers", "1", "--no-plots"]
     process = subprocess.Popen(arguments, stderr=writer, stdout=subprocess.DEVNULL, env={**os.environ, "TERM": "xterm"})
     os.close(writer)
     seen = b""
