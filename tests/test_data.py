@@ -683,6 +683,7 @@ def test_numbers_with_two_rows_each_are_asked_about_and_ages_are_not(here):
     [
         (rents() + "3,1205,Mean\n1.4,640,SD\n", (8, 9)),
         (rents() + "18,7230,all\n6,6,Count\n", (8, 9)),
+        (rents() + "1,640,Min\n5,2450,Max\n", (8, 9)),
         (rents("rooms,rent,label\n18,7230,all"), (2,)),
     ],
 )
@@ -708,6 +709,10 @@ def test_names_that_dont_fit_the_rows_are_refused(here, content, cause):
 def test_a_last_column_of_remarks_is_no_label(here):
     rows = [[*row, "late" if at == 3 else ""] for at, row in enumerate([*ROWS, *ROWS])]
     assert load(here, text(rows, [*HEADER, "remark"]), None).classes == ("a", "b")
+
+
+def test_a_person_called_min_is_no_statistic(here):
+    assert_rents(read(here, rents("who,rooms,rent,label", "P{at},{0},{1},{2}").replace("P5", "Min")))
 
 
 def test_a_row_that_is_a_sum_by_chance_is_data(here):

@@ -1,7 +1,7 @@
 """What in a table could be read two ways. Each is refused, with the key that settles it."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from actlab.errors import ActlabError
 from actlab.scaled import Array
 
 _GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")  # its mark may part decimals or thousands
-_SUMMARY = re.compile(r"(?i)(grand |sub)?(totals?|sum|summe|gesamt|mean|average|median|min(imum)?)\W*|subtotal.*")
+_SUMMARY = re.compile(r"(?i)(grand |sub)?(totals?|sum|summe|gesamt|mean|average|median|minimum)\W*|subtotal.*")
 _FOOT = 8  # rows of statistics that may close a table
 _MOST_REPEATED = 0.99  # where a greater share of a column's cells repeat, a cell that stands alone is no class
 _LEAST_ROWS = 5  # from which a row that sums the others, or lies far from them, is unlikely to be chance
@@ -50,21 +50,25 @@ def _sums_up(row: Array, others: Array) -> bool:
     return bool(np.count_nonzero(others.any(axis=1)) >= _LEAST_ROWS and (abs(row) > abs(others).max(axis=0)).any())
 
 
+def _named_as_summaries(cells: list[str], ends: Collection[int]) -> set[int]:
+    """Return the rows that are called a subtotal, and those at the table's ends that alone have a summary's name."""
+    names = set(filter(_SUMMARY.fullmatch, set(cells)))
+    if {"min", "max"} <= {cells[row].lower() for row in ends}:  # either one alone may be a person
+        names |= {cells[row] for row in ends if cells[row].lower() == "min"}
+    subtotals = {row for row, cell in enumerate(cells) if cell in names and cell.lower().startswith("sub")}
+    return subtotals | {row for row in ends if cells[row] in names and cells.count(cells[row]) == 1}
+
+
 def refuse_totals(features: Array, texts: pd.DataFrame, skipped: Sequence[int]) -> None:
     """Refuse the rows that sum up the others, as their names or their numbers show. Any that follow go with them."""
     count, features = len(features), np.nan_to_num(features)
     foot = range(max(count // 2, count - _FOOT), count)
-    found = set()
-    for cells in (texts[column].tolist() for column in texts):
-        names = {cell for cell in set(cells) if _SUMMARY.fullmatch(cell)}
-        names = {name for name in names if name.lower().startswith("sub") or cells.count(name) == 1}
-        rows = [row for row, cell in enumerate(cells) if cell in names] if names else []
-        found |= {row for row in rows if row == 0 or row in foot or cells[row].lower().startswith("sub")}
-    for row, others in [(0, features[1:]), *((row, features[:row]) for row in foot)]:
-        if _sums_up(features[row], others):
-            found.add(row)
+    others = {0: features[1:]} | {row: features[:row] for row in foot}
+    found = {row for row in others if _sums_up(features[row], others[row])}
+    for column in texts:
+        found |= _named_as_summaries(texts[column].tolist(), others.keys())
     if found:
-        closing = foot[min(found.intersection(foot), default=count) - foot.start :]
+        closing = range(min(found.intersection(foot), default=count), count)
         lines = texts.index[sorted(found.union(closing))].tolist()
         advice = f"`skip_rows: {','.join(map(str, sorted([*skipped, *lines])))}`"
         raise ActlabError(f"row {lines[0]} sums up other rows. Leave out all such rows with {advice}.")
