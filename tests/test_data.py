@@ -567,6 +567,7 @@ def test_a_stray_quote_is_settled_by_skipping_its_row():
 
 def test_the_spaces_in_dates_are_no_separator(here):
     assert read(here, "when,a\n27 Jan 2024,5\n28 Jan 2024,7\n").features.tolist() == [[5], [7]]
+    assert read(here, "27 Jan 2024,5\n28 Jan 2024,7\n").features.tolist() == [[5], [7]]
     assert "30 rows, 2 features ('a' and 'b')" in misread("spelled-dates.csv").notes[0]
 
 
