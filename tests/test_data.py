@@ -38,6 +38,7 @@ VARIANTS = {
     "decimal commas": text(separator=";").replace(".", ","),
     "quoted decimal commas": text([[f'"{cell}"'.replace(".", ",") for cell in row] for row in ROWS]),
     "spaces and decimal commas": text(separator=" ").replace(".", ","),
+    "the same under a title": "Survey, 2024\n\n" + text(separator=" ").replace(".", ","),
     "tabs after commas": text(separator=",\t"),
     "aligned": "".join("".join(f"{cell:>8}" for cell in row) + "\n" for row in [HEADER, *ROWS]),
     "bom and crlf": "\ufeff" + text().replace("\n", "\r\n"),
@@ -60,7 +61,7 @@ def test_a_csv_as_people_save_it_is_the_clean_one(here, name):
     data = load(here, VARIANTS[name])
     assert np.array_equal(data.features, FEATURES) and np.array_equal(data.labels, LABELS)
     assert data.notes[0].startswith("d.csv: Read 12 rows, 3 features")
-    assert bool(data.notes[1:]) == (name in ("title", "padded title", "sep line", "pandas index"))
+    assert bool(data.notes[1:]) == ("title" in name or name in ("sep line", "pandas index"))
 
 
 @pytest.mark.parametrize("target", [None, "3", "-1", "last"])

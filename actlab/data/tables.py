@@ -88,9 +88,10 @@ def _separator(lines: list[str], reading: ReadingKeys) -> str:
     head = [re.sub('"[^"]*"', "0", line[:_SAMPLE_CHARACTERS]) for line in head]  # a quoted cell may hold any mark
     rows = [line for line in head if re.search(r"\d", line)] or head
     common = [mark for mark in "\t;|, " if 2 * sum(mark in line for line in rows) > len(rows)]
-    with_commas = (word for line in head for word in line.split(" ") if "," in word)
+    words = (word for line in head for word in line.split(" ") if "," in word)
+    with_commas = [word for word in words if not word.removesuffix(",").isalpha()]  # unlike a title's `Survey,`
     is_spaced = " " in common and any(line.count(",") != 1 for line in head)  # unlike lines of `5,27 Jan 2024`
-    are_decimal = (is_spaced or reading.decimal == "comma") and all(map(is_number, with_commas))
+    are_decimal = (is_spaced or reading.decimal == "comma") and set(map(is_number, with_commas)) == {True}
     marks = [mark for mark in common if mark not in (", " if are_decimal else " ")]
     numbers = {mark: median(sum(map(is_number, line.split(mark))) for line in rows) for mark in marks}
     return max(marks, key=numbers.__getitem__, default=" " if " " in common else ";" if are_decimal else ",")
