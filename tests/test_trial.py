@@ -51,6 +51,7 @@ def test_a_sound_model_learns_at_the_rate_that_is_given(optimizer):
 def test_a_model_that_does_not_learn_gets_its_cause_and_is_tried_after_fix(monkeypatch):
     def steps(training, *args):
         if training.copy.model[2].weight.std() > 0.1 and not held:  # it has been fixed
+            gc.collect()  # only what is still in use counts
             matrices = (each for each in gc.get_objects() if type(each) in (torch.Tensor, nn.Parameter))
             held.update(each.data_ptr() for each in matrices if each.shape == (47, 47))
         return plain_steps(training, *args)
